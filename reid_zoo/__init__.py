@@ -1,0 +1,42 @@
+"""Person re-identification with bit-packed codes: encode, search, fine-tune, serve."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reid_zoo.errors import ImageError as ImageError
+    from reid_zoo.errors import ReidError as ReidError
+    from reid_zoo.models.presets import create as create
+    from reid_zoo.retrieval.gallery import Gallery as Gallery
+    from reid_zoo.retrieval.index import HammingIndex as HammingIndex
+    from reid_zoo.zoo.encoder import Encoder as Encoder
+    from reid_zoo.zoo.registry import list_models as list_models
+    from reid_zoo.zoo.registry import load as load
+
+__version__ = "0.1.0"
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+# Imported on first use, so that `import reid_zoo` loads neither TensorFlow nor numba.
+_HOMES = {
+    "Encoder": "zoo.encoder",
+    "Gallery": "retrieval.gallery",
+    "HammingIndex": "retrieval.index",
+    "ImageError": "errors",
+    "ReidError": "errors",
+    "create": "models.presets",
+    "list_models": "zoo.registry",
+    "load": "zoo.registry",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'reid_zoo' has no attribute {name!r}")
+    return getattr(import_module(f"reid_zoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The reid-zoo command. Each module parses, calls and prints."""

@@ -1,0 +1,47 @@
+"""Options and output that the commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from reid_zoo.zoo.interface import ImageEncoder
+
+MODEL_HELP = "A zoo name, a saved folder, hf://owner/repo or a server's URL."
+ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP)]
+DATA_HELP = "A benchmark, a folder per person, or a CSV of path, person, camera."
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def open_model(model: str) -> "ImageEncoder":
+    from reid_zoo.zoo.registry import load
+
+    return load(model)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, default=str))
+
+
+def printable(value: Any) -> str:
+    """Text that cannot steer the terminal, whatever a file or person is called."""
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Plain aligned columns, never wrapped or cut, so that paths can be copied and piped."""
+    from rich.cells import cell_len
+
+    lines = [[printable(cell) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(cells).rstrip())
+
+
+def note(message: object) -> None:
+    """Tell the user something, on stderr."""
+    typer.echo(printable(message), err=True)

@@ -1,0 +1,1 @@
+"""Images, labelled records and their layouts."""

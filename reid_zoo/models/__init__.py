@@ -1,0 +1,1 @@
+"""Keras networks: backbones, PDH, DFBP and fusion."""

@@ -1,0 +1,1 @@
+"""Codes, Hamming search and galleries."""

@@ -1,0 +1,1 @@
+"""TensorFlow Serving: export, client and local server."""

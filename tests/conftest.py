@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def pku():
+    """Real images of 74 people under two cameras, as PERSON/cCAMERA_ORIENTATION.png."""
+    folder = Path(__file__).parents[2] / "shared/data/pku-reid"
+    if not folder.is_dir():
+        pytest.skip("PKU-Reid is not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def market():
+    folder = Path.home() / "datasets/Market-1501-v15.09.15"
+    if not folder.is_dir():
+        pytest.skip("Market-1501 is not in ~/datasets")
+    return folder
