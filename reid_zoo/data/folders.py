@@ -1,0 +1,98 @@
+"""Data laid out in folders: Market-1501, CUHK03-NP, and a user's own, split or not."""
+
+import logging
+import re
+from dataclasses import replace
+
+from reid_zoo.data.labels import clean, read_labels
+from reid_zoo.data.records import CUHK03_NP, JUNK, MARKET1501, Dataset, Record, Records
+from reid_zoo.data.tree import Tree, common_folder
+
+logger = logging.getLogger(__name__)
+
+_TRAIN = ("bounding_box_train", "train", "training", "image_train")
+_QUERY = ("query", "queries", "probe", "image_query")
+_GALLERY = ("bounding_box_test", "gallery", "test", "testing", "image_test", "val", "valid", "validation")
+
+# Many people give their own images Market's names, so it is known by the first file of each of its folders.
+_MARKET_FILES = ("0002_c1s1_000451_03.jpg", "0001_c1s1_001051_00.jpg", "0001_c1s1_001051_03.jpg")
+_MARKET_DISTRACTOR = re.compile(r"0000_c\d+s\d+_\d+_\d+\.")
+_CUHK03_TRAIN_SIZES = {7365: "detected", 7368: "labeled"}
+_PUBLISHED_SIZES = {
+    (MARKET1501, None): (12936, 3368, 15913),
+    (CUHK03_NP, "detected"): (7365, 1400, 5332),
+    (CUHK03_NP, "labeled"): (7368, 1400, 5328),
+}
+
+
+def read_folders(tree: Tree) -> Dataset:
+    root = common_folder(tree.images)
+    outer, _, last = root.rstrip("/").rpartition("/")
+    if last.lower() in _TRAIN:  # a benchmark of which only the training folder is here
+        root = outer and f"{outer}/"
+    folders = _subfolders(tree, root)
+    if {"detected", "labeled"} <= folders.keys():
+        logger.info("using the detected boxes; for the others, give the folder `labeled`")
+        root = folders["detected"]
+        folders = _subfolders(tree, root)
+    roles = [next((folders[n] for n in names if n in folders), None) for names in (_TRAIN, _QUERY, _GALLERY)]
+    # One person may well be called Val or Test, so a split takes two of its folders, or nothing else.
+    is_split = sum(map(bool, roles)) > 1 or (bool(roles[0]) and len(folders) == 1)
+    if not is_split:
+        roles = [root, None, None]
+    train, query, gallery = (() if role is None else _read_folder(tree, root, role) for role in roles)
+    dataset = Dataset(
+        clean(tree.title(root)),
+        train=tuple(record for record in train if _is_somebody(record)),
+        query=tuple(record for record in query if _is_somebody(record)),
+        gallery=tuple(record for record in gallery if record.person != JUNK),
+        junk=sum(record.person == JUNK for record in (*train, *gallery)),
+    )
+    if is_split and "gt_bbox" in folders:
+        dataset = replace(dataset, hand_drawn=lambda: _read_folder(tree, root, folders["gt_bbox"]))
+    if is_split and "images" in folders:
+        dataset = replace(dataset, distractors=lambda: _read_folder(tree, root, folders["images"]))
+    dataset = _name_benchmark(dataset, f"{tree.path.as_posix()}/{root}")
+    if is_split:
+        _check_sizes(dataset)
+    return dataset
+
+
+def _subfolders(tree: Tree, root: str) -> dict[str, str]:
+    names = {name.partition("/")[0] for name in tree.under(root) if "/" in name}
+    return {name.lower(): f"{root}{name}/" for name in names}
+
+
+def _read_folder(tree: Tree, root: str, folder: str) -> Records:
+    labels = read_labels(tree.under(folder), str(tree.path / folder))
+    return tuple(
+        Record(person, camera, (folder + name)[len(root) :], tree.source(folder + name))
+        for name, (person, camera) in labels.items()
+    )
+
+
+def _is_somebody(record: Record) -> bool:
+    if record.person == "0000":
+        return not _MARKET_DISTRACTOR.match(record.name.rpartition("/")[2])
+    return record.person != JUNK
+
+
+def _name_benchmark(dataset: Dataset, location: str) -> Dataset:
+    names = [record.name for record in (*dataset.train, *dataset.query, *dataset.gallery)]
+    if any(name.endswith(_MARKET_FILES) for name in names):
+        return replace(dataset, name=MARKET1501)
+    if all(re.search(r"(^|/)\d{4}_c[12]_\d\d?\.\w+$", name) for name in names):
+        variant = _CUHK03_TRAIN_SIZES.get(len(dataset.train))
+        if variant or "cuhk03" in location.lower():
+            stated = dataset.name if dataset.name in _CUHK03_TRAIN_SIZES.values() else None
+            return replace(dataset, name=CUHK03_NP, variant=variant or stated)
+    return dataset
+
+
+def _check_sizes(dataset: Dataset) -> None:
+    published = _PUBLISHED_SIZES.get((dataset.name, dataset.variant), ())
+    for role, expected in zip(("train", "query", "gallery"), published, strict=False):
+        found = len(getattr(dataset, role))
+        if found not in (0, expected):
+            message = "this copy of %s has %d %s images, not %d, so results will differ from published ones"
+            logger.warning(message, dataset.name, found, role, expected)

@@ -1,0 +1,88 @@
+"""Reading people and cameras from where images lie and what they are called."""
+
+import logging
+import unicodedata
+from collections.abc import Iterable
+
+from reid_zoo.data.cameras import CAMERA, camera_in
+from reid_zoo.errors import ReidError
+
+logger = logging.getLogger(__name__)
+
+Labels = dict[str, tuple[str, str | None]]
+"""From an image's name to its person and camera."""
+
+EXPECTED = (
+    "expected a folder per person, names such as 0001_c1_anything.jpg, or a CSV of path, person, camera"
+)
+
+
+def clean(label: str) -> str:
+    """One form for a name whose accents macOS stores apart from their letters."""
+    return unicodedata.normalize("NFC", label).strip()
+
+
+def read_labels(names: list[str], where: str) -> Labels:
+    """Label the images of one folder, given their names below it. `where` is that folder, for messages."""
+    nested = {name: name.split("/") for name in names if "/" in name}
+    loose = [name for name in names if "/" not in name]
+    if len(loose) > len(nested):
+        labels = _from_file_names(loose, where)
+    elif _cameras_come_first(nested.values()):
+        labels = _from_camera_folders(nested, where)
+    else:
+        labels = _from_person_folders(nested, where)
+    if len(labels) < len(names):
+        example = next(name for name in names if name not in labels)
+        left_out = len(names) - len(labels)
+        logger.warning("%s: left out %d images that name no person, such as %r", where, left_out, example)
+    return labels
+
+
+def _from_file_names(names: list[str], where: str) -> Labels:
+    """Market's way, of any width: the person is whatever stands before the camera."""
+    labels: Labels = {}
+    for name in names:
+        match = CAMERA.search(name)
+        if match and (person := clean(name[: match.start()].rstrip("_-. "))):
+            labels[name] = person, camera_in([match[0]])
+    if 2 * len(labels) <= len(names):
+        example = next(name for name in names if name not in labels)
+        raise ReidError(f"cannot tell who is in {where}/{example}; {EXPECTED}")
+    return labels
+
+
+def _cameras_come_first(paths: Iterable[list[str]]) -> bool:
+    """People may be called C1 and C2 as well, but then the cameras inside their folders differ."""
+    return all(
+        CAMERA.fullmatch(parts[0]) and camera_in(parts[1:]) in (None, camera_in(parts[:1])) for parts in paths
+    )
+
+
+def _from_camera_folders(paths: dict[str, list[str]], where: str) -> Labels:
+    inside: dict[str, list[str]] = {}
+    for folder, *rest in paths.values():
+        inside.setdefault(folder, []).append("/".join(rest))
+    return {
+        f"{folder}/{name}": (person, camera_in([folder]))
+        for folder, names in inside.items()
+        for name, (person, _) in read_labels(names, f"{where}/{folder}").items()
+    }
+
+
+def _from_person_folders(paths: dict[str, list[str]], where: str) -> Labels:
+    labels: Labels = {name: (clean(parts[0]), camera_in(parts[:0:-1])) for name, parts in paths.items()}
+    if any(camera for _, camera in labels.values()) or any(len(parts) < 3 for parts in paths.values()):
+        return labels
+    # Subfolders that recur from person to person, such as `lobby`, are cameras.
+    pairs = {(parts[0], parts[1]) for parts in paths.values()}
+    outer, inner = ({pair[level] for pair in pairs} for level in (0, 1))
+    if len(inner) == len(pairs):
+        return labels
+    if len(inner) > len(outer):
+        first, second = min(pairs)
+        raise ReidError(
+            f"cannot tell whether {first} or {second} is the person in {where}/{first}/{second}; "
+            "call the cameras' folders c1, c2, ... or give a CSV of path, person, camera"
+        )
+    return {name: (clean(parts[0]), clean(parts[1])) for name, parts in paths.items()}
