@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import reid_zoo
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
@@ -22,3 +24,9 @@ def market():
     if not folder.is_dir():
         pytest.skip("Market-1501 is not in ~/datasets")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    """A real Encoder of 256 bits that describes the colours of eight stripes. Its files are fixed."""
+    return reid_zoo.load(Path(__file__).parent / "data/tiny_model")

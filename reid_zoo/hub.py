@@ -1,0 +1,20 @@
+"""Files from the Hugging Face hub. HF_ENDPOINT selects a mirror, HF_HUB_OFFLINE=1 the local cache."""
+
+import os
+from pathlib import Path
+
+from reid_zoo.errors import ReidError
+
+
+def download(repository: str, filename: str) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, filename))
+    except Exception as error:  # the hub raises its own, its HTTP client's and the system's errors
+        cause = str(error).strip().partition("\n")[0]
+        raise ReidError(
+            f"cannot download {filename} of {repository}; check the name and the network, "
+            f"or set HF_ENDPOINT to a mirror ({cause})"
+        ) from error

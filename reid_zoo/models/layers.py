@@ -1,0 +1,80 @@
+"""The zoo's own layers. Saved models name them, so their configs and weights never change meaning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+Tensor = Any
+Shape = tuple[int | None, ...]
+serializable = keras.saving.register_keras_serializable(package="reid_zoo")
+
+
+@serializable
+class Interleave(keras.Layer):
+    """Concatenates the parts' codes bit by bit, so that every prefix covers the whole body."""
+
+    def call(self, parts: Sequence[Tensor]) -> Tensor:
+        return ops.reshape(ops.stack(parts, axis=-1), (-1, len(parts) * parts[0].shape[-1]))
+
+
+@serializable
+class InstanceNorm(keras.Layer):
+    """Normalises each channel over one image, which removes much of a camera's look.
+
+    Keras's GroupNormalization does the same through five-dimensional tensors, which LiteRT runs slowly.
+    """
+
+    def build(self, shape: Shape) -> None:
+        self.gamma = self.add_weight(name="gamma", shape=shape[-1:], initializer="ones")
+        self.beta = self.add_weight(name="beta", shape=shape[-1:], initializer="zeros")
+
+    def call(self, x: Tensor) -> Tensor:
+        x = ops.cast(x, "float32")
+        centred = x - ops.mean(x, axis=(1, 2), keepdims=True)
+        variance = ops.mean(ops.square(centred), axis=(1, 2), keepdims=True)
+        scale = ops.rsqrt(variance + 1e-3) * ops.cast(self.gamma, "float32")
+        return ops.cast(centred * scale, self.compute_dtype) + self.beta
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+@serializable
+class Square(keras.Layer):
+    """DFBP's square layer, equation 1: (f1 - f2) squared, element by element."""
+
+    def call(self, pair: Sequence[Tensor]) -> Tensor:
+        return ops.square(pair[0] - pair[1])
+
+
+class _Weighted(keras.Layer):
+    """Weighs its inputs by settings, not by trained weights."""
+
+    def __init__(self, coefficients: Sequence[float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.coefficients = [float(value) for value in coefficients]
+
+    def weigh(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [value * x for value, x in zip(self.coefficients, inputs, strict=True)]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "coefficients": self.coefficients}
+
+
+@serializable
+class WeightedSum(_Weighted):
+    """DFBP's equation 6: P = alpha_1 p_1 + ... + alpha_n p_n."""
+
+    def call(self, subregions: Sequence[Tensor]) -> Tensor:
+        first, *rest = self.weigh(subregions)
+        return sum(rest, first)
+
+
+@serializable
+class WeightedConcatenate(_Weighted):
+    """DFBP's equation 7: F = [eta P, phi B], with P and B first scaled to unit length."""
+
+    def call(self, features: Sequence[Tensor]) -> Tensor:
+        return ops.concatenate(self.weigh([ops.normalize(x) for x in features]), axis=-1)

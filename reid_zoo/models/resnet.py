@@ -1,0 +1,67 @@
+"""ResNets with timm's layer names and arithmetic, so that its ImageNet weights fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from keras import layers
+from numpy.typing import NDArray
+
+from reid_zoo.models.layers import InstanceNorm, Tensor
+
+
+@dataclass(frozen=True)
+class ResNet:
+    repository: str
+    blocks_per_stage: tuple[int, ...]
+    bottleneck: bool
+
+    def blocks(self, stages: int) -> list[tuple[int, int]]:
+        """(stage, place in the stage) of each residual block."""
+        counts = self.blocks_per_stage[:stages]
+        return [(stage, place) for stage, count in enumerate(counts, 1) for place in range(count)]
+
+    def stem(self, x: Tensor, instance_norm: bool) -> Tensor:
+        x = _conv(x, 64, 7, 2, "conv1")
+        x = (InstanceNorm(name="bn1") if instance_norm else batch_norm("bn1"))(x)
+        x = layers.ZeroPadding2D(1, name="pool_pad")(layers.ReLU(name="relu")(x))
+        return layers.MaxPooling2D(3, 2, name="pool")(x)
+
+    def block(self, x: Tensor, stage: int, place: int, stride: int, instance_norm: bool) -> Tensor:
+        name, width = f"layer{stage}_{place}", 32 << stage
+        plan = [(width, 3, stride), (width, 3, 1)]
+        if self.bottleneck:
+            plan = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        y = x
+        for step, (filters, size, step_stride) in enumerate(plan, 1):
+            y = batch_norm(f"{name}_bn{step}")(_conv(y, filters, size, step_stride, f"{name}_conv{step}"))
+            if step < len(plan):
+                y = layers.ReLU(name=f"{name}_relu{step}")(y)
+        if x.shape[-1] != y.shape[-1]:
+            x = batch_norm(f"{name}_downsample_1")(_conv(x, y.shape[-1], 1, stride, f"{name}_downsample_0"))
+        y = layers.Add(name=f"{name}_add")([x, y])
+        if instance_norm:
+            y = InstanceNorm(name=f"{name}_instance")(y)
+        return layers.ReLU(name=f"{name}_out")(y)
+
+
+def batch_norm(name: str, **options: Any) -> keras.Layer:
+    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name, **options)
+
+
+def _conv(x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:
+    if stride > 1 and size > 1:  # Keras's "same" would pad on one side only
+        x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
+    return layers.Conv2D(filters, size, stride, "valid" if stride > 1 else "same", use_bias=False, name=name)(
+        x
+    )
+
+
+def set_timm_weights(network: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
+    named = {key.replace(".", "_"): value for key, value in tensors.items()}
+    for layer in network.layers:
+        if isinstance(layer, layers.Conv2D):
+            layer.set_weights([named[f"{layer.name}_weight"].transpose(2, 3, 1, 0)])
+        elif layer.weights and not layer.name.endswith("_instance"):
+            fields = ("weight", "bias", "running_mean", "running_var")[: len(layer.weights)]
+            layer.set_weights([named[f"{layer.name}_{field}"] for field in fields])
