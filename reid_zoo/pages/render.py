@@ -1,0 +1,49 @@
+"""Filling the templates. Every value is escaped, so a file or person's name stays text."""
+
+import base64
+import io
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from reid_zoo.data.images import ImageSource, read_image
+from reid_zoo.errors import ImageError
+from reid_zoo.files import StrPath, staged_private
+
+THUMBNAIL_SIZE = (160, 80)
+
+_templates = Environment(
+    loader=PackageLoader("reid_zoo.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(template: str, **context: Any) -> str:
+    return _templates.get_template(template).render(context)
+
+
+def write_page(path: StrPath, template: str, **context: Any) -> None:
+    """Write a page that only its owner may read, since it shows people."""
+    with staged_private(path) as staging:
+        staging.write_text(render(template, **context), encoding="utf-8", errors="replace")
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def thumbnail(source: ImageSource | None) -> str | None:
+    """A small JPEG for an `<img src>`, or None where there is no picture to read."""
+    if source is None:
+        return None
+    try:
+        pixels = read_image(source, THUMBNAIL_SIZE)
+    except ImageError:
+        return None
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=82)
+    return data_uri(buffer.getvalue(), "image/jpeg")
