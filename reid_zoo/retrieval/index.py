@@ -26,7 +26,7 @@ PREFIX_BITS = 256
 SHORTLIST = 1000
 
 _NO_KEY = NO_DISTANCE << ID_BITS | ID_MASK
-_SLICED_FROM = 6  # this many queries repay slicing the blocks
+_SLICED_FROM = 10  # this many queries repay slicing the blocks
 _WORDS_PER_THREAD = 1 << 19  # less work does not repay waking a thread
 _KEYS_AT_ONCE = 1 << 22  # bounds the working memory of a batch of queries
 
@@ -169,11 +169,8 @@ class HammingIndex:
         return max(1, min(self.threads, _size(runs) * queries.size // _WORDS_PER_THREAD))
 
     def _allocate(self, codes: int) -> Words:
-        """Room for this many codes, starting on a cache line."""
-        length = -(-codes // BLOCK) * self._words * BLOCK
-        memory = np.empty(length + 8, np.int64)
-        skip = -memory.ctypes.data % 64 // 8
-        return memory[skip : skip + length].reshape(-1, self._words, BLOCK)
+        vectors = kernels.empty_vectors(-(-codes // BLOCK) * self._words * kernels.ROWS)
+        return vectors.reshape(-1, self._words, BLOCK)
 
 
 def _size(runs: tuple[_Run, ...]) -> int:

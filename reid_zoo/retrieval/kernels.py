@@ -6,6 +6,7 @@ Each query keeps its best keys in a max-heap, whose root is the key to beat.
 """
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from reid_zoo.retrieval.simd import LANES, inline, kernel, lanes_below, load, popcount, splat, store
@@ -16,6 +17,14 @@ ROWS = 64  # vectors per word of a block; as many as a word has bits, so that ea
 BLOCK = ROWS * LANES
 ID_BITS = 32
 ID_MASK = (1 << ID_BITS) - 1
+
+
+@register_jitable
+def empty_vectors(count: int) -> Words:
+    """Room for this many vectors, each on one cache line."""
+    memory = np.empty((count + 1) * LANES, np.int64)
+    skip = -np.int64(memory.ctypes.data) % 64 // 8
+    return memory[skip : skip + count * LANES].reshape(count, LANES)
 
 
 @inline
@@ -102,8 +111,8 @@ def _slice_block(block: Words, words: int, planes: Words) -> None:
 
 @inline
 def _full_adder(total: int, a: int, b: int) -> tuple[int, int]:
-    either = a ^ b
-    return total ^ either, (a & b) | (total & either)
+    either = total ^ a
+    return either ^ b, (total & a) | (either & b)
 
 
 @inline
@@ -115,7 +124,7 @@ def _add_four(planes: Words, picks: Words, at: int, ones: int, twos: int) -> tup
 
 
 @inline
-def _add_planes(planes: Words, picks: Words, score: Words) -> None:
+def _add_planes(planes: Words, picks: Words, score: Words, carries: Words) -> None:
     """Add twice the picked planes to `score`, whose vector i is digit i of 512 numbers (Harley-Seal)."""
     ones, twos, fours, eights = load(score, 1), load(score, 2), load(score, 3), load(score, 4)
     for step in range(len(picks) >> 4):
@@ -126,12 +135,18 @@ def _add_planes(planes: Words, picks: Words, score: Words) -> None:
         ones, twos, b = _add_four(planes, picks, step * 16 + 12, ones, twos)
         fours, high = _full_adder(fours, a, b)
         eights, carry = _full_adder(eights, low, high)
-        for digit in range(5, len(score)):
-            before = load(score, digit)
-            store(score, digit, before ^ carry)
-            carry = before & carry
+        store(carries, step, carry)
     for digit, value in enumerate((ones, twos, fours, eights)):
         store(score, digit + 1, value)
+    count = len(picks) >> 4  # the carries into digit 5 are added in pairs, then theirs, and so on
+    for digit in range(5, len(score)):
+        store(carries, count, splat(0))
+        count = (count + 1) >> 1
+        total = load(score, digit)
+        for pair in range(count):
+            total, carry = _full_adder(total, load(carries, 2 * pair), load(carries, 2 * pair + 1))
+            store(carries, pair, carry)
+        store(score, digit, total)
 
 
 @inline
@@ -139,6 +154,7 @@ def _mark_above(score: Words, bar: int, marks: Words) -> bool:
     """Set the bits of the codes whose score is above `bar`, and say whether there are any."""
     above = splat(-1 if bar < 0 else 0)
     for digit in range(len(score) if bar >= 0 else 0):
+        # the carry out of score + ~bar
         above = _full_adder(above, load(score, digit), splat((bar >> digit & 1) - 1))[1]
     store(marks, 0, above)
     return lanes_below(splat(0), popcount(above)) != 0
@@ -165,15 +181,15 @@ def scan_sliced(
     digits = 5
     while 1 << digits <= bits + ones.max():
         digits += 1
-    planes = np.empty((bits + 64, LANES), np.int64)
-    score = np.empty((digits, LANES), np.int64)
+    planes, score, carries = empty_vectors(bits + 64), empty_vectors(digits), empty_vectors(bits // 16 + 1)
     marks = np.empty(LANES, np.int64)
-    for number in range(len(blocks)):
+    scan(blocks[:1], first, stop, allowed, queries, heaps)  # fills the heaps, so that few codes pass the bar
+    for number in range(1, len(blocks)):
         _slice_block(blocks[number], words, planes)
         for q in range(len(queries)):
             for digit in range(digits):
                 store(score, digit, load(planes, bits + digit))
-            _add_planes(planes, picks[q, : (ones[q] + 15) & -16], score)
+            _add_planes(planes, picks[q, : (ones[q] + 15) & -16], score, carries)
             if not _mark_above(score, bits + ones[q] - (heaps[q, 0] >> ID_BITS), marks):
                 continue
             for lane in range(LANES):
