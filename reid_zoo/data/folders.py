@@ -25,15 +25,14 @@ _PUBLISHED_SIZES = {
 }
 
 
-def read_folders(tree: Tree) -> Dataset:
+def read_folders(tree: Tree, boxes: str) -> Dataset:
     root = common_folder(tree.images)
     outer, _, last = root.rstrip("/").rpartition("/")
     if last.lower() in _TRAIN:  # a benchmark of which only the training folder is here
         root = outer and f"{outer}/"
     folders = _subfolders(tree, root)
     if {"detected", "labeled"} <= folders.keys():
-        logger.info("using the detected boxes; for the others, give the folder `labeled`")
-        root = folders["detected"]
+        root = folders[boxes]
         folders = _subfolders(tree, root)
     roles = [next((folders[n] for n in names if n in folders), None) for names in (_TRAIN, _QUERY, _GALLERY)]
     # One person may well be called Val or Test, so a split takes two of its folders, or nothing else.

@@ -1,9 +1,14 @@
 """Labelled images, whatever layout they came in."""
 
+import io
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from reid_zoo.data.images import ImageSource
+from PIL import Image
+
+from reid_zoo.data.images import ImageSource, read_image
 
 JUNK = "-1"
 """Market-1501's person for boxes that count neither as right nor as wrong."""
@@ -20,6 +25,15 @@ class Record:
     camera: str | None
     name: str
     source: ImageSource = field(repr=False, compare=False)
+
+    def encoded(self) -> bytes:
+        """The image's file, byte for byte, or a PNG of an image that has no file."""
+        if isinstance(self.source, bytes):
+            return self.source
+        if isinstance(self.source, str | os.PathLike):
+            return Path(self.source).read_bytes()
+        Image.fromarray(read_image(self.source, name=self.name)).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
 
 
 Records = tuple[Record, ...]

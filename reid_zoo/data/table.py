@@ -2,50 +2,166 @@
 
 import csv
 import io
+import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from reid_zoo.data.cameras import find_cameras
+from reid_zoo.data.cameras import camera_in, camera_name
 from reid_zoo.data.labels import clean
 from reid_zoo.data.records import JUNK, Dataset, Record
+from reid_zoo.data.tree import common_folder
 from reid_zoo.errors import ReidError
+from reid_zoo.files import StrPath, staged_private
+
+logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 
-_HEADINGS = {
-    "path": ("path", "imagepath", "imgpath", "filepath", "file", "filename", "image", "img"),
-    "person": ("person", "personid", "pid", "identity", "label", "id", "name"),
-    "camera": ("camera", "cameraid", "cam", "camid"),
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 30
+_HEADINGS = {  # in order of preference, without spaces and punctuation
+    "path": ("path", "imagepath", "imgpath", "filepath", "file", "filename", "imagename", "image", "img"),
+    "person": ("person", "personid", "pid", "identity", "personname", "label", "id", "name"),
+    "camera": ("camera", "cameraid", "cam", "camid", "cameraname"),
     "split": ("split",),
 }
-_ROLES = {"": "train", "train": "train", "query": "query", "gallery": "gallery", "test": "gallery"}
+_ROLES = {"train": "train", "query": "query", "gallery": "gallery", "test": "gallery", "val": "gallery"}
+_MISSING = ("", "n/a", "#n/a", "null", "-")
+_NO_CAMERA = (*_MISSING, "na", "nan", "none")  # Na and Nan are people's names as well
+
+# A spreadsheet would run a cell that starts with one of these, unless a quote stands before it.
+_FORMULA = re.compile(r"'*[=+\-@]")
+
+Row = tuple[int, list[str]]
 
 
 def read_table(path: Path) -> Dataset:
+    """Paths are relative to the file. Without a camera column, cameras come from the images' names."""
+    rows: dict[Path, tuple[int, tuple[str, str | None, str]]] = {}
+    unlabelled = junk = 0
+    for line, cells in _read_cells(path):
+        where, person = f"{path}, line {line}", clean(cells["person"])
+        if person == JUNK:
+            junk += 1
+        elif person.lower() in _MISSING:
+            unlabelled += 1
+        else:
+            image = _find_image(path.parent, cells["path"], where)
+            labels = person, _camera(cells, image), _role(cells, where)
+            first_line, first_labels = rows.setdefault(image, (line, labels))
+            if labels != first_labels:
+                raise ReidError(f"{where}: {cells['path']} has other labels on line {first_line}; keep one")
+    if not rows:
+        raise ReidError(f"{path} has no row with both a path and a person")
+    if unlabelled:
+        logger.warning("%s: left out %d rows that name no person", path, unlabelled)
+    _check_leading_zeros(path, {labels[0] for _, labels in rows.values()})
+    root = common_folder([image.as_posix() for image in rows])
     roles: dict[str, list[Record]] = {"train": [], "query": [], "gallery": []}
-    for line, cells in _rows(path):
-        image = Path(os.path.normpath(path.parent / cells["path"].replace("\\", "/")))
-        if not image.is_file():
-            raise ReidError(f"{path}, line {line}: there is no file {image}")
-        camera = cells["camera"] or None if "camera" in cells else find_cameras([image])[0]
-        if cells["person"] != JUNK:
-            record = Record(clean(cells["person"]), camera, cells["path"], image)
-            roles[_ROLES[cells.get("split", "").lower()]].append(record)
-    return Dataset(path.stem, *(tuple(records) for records in roles.values()))
+    for image in sorted(rows, key=Path.as_posix):
+        person, camera, role = rows[image][1]
+        roles[role].append(Record(person, camera, image.as_posix()[len(root) :], image))
+    train, query, gallery = map(tuple, roles.values())
+    return Dataset(clean(Path(root).name) or path.stem, train, query, gallery, junk)
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    text = path.read_text(encoding="utf-8-sig")
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        for row in reader:
-            keys = [re.sub(r"[\W_]", "", cell).lower() for cell in row]
-            columns = {c: keys.index(n) for c, names in _HEADINGS.items() for n in names[::-1] if n in keys}
-            if {"path", "person"} <= columns.keys():
-                for row in reader:
-                    if any(row):
-                        yield reader.line_num, {c: row[i].strip() for c, i in columns.items()}
-                return
-    raise ReidError(f"{path} has no header; its first row should be path,person,camera")
+def write_table(dataset: Dataset, path: StrPath) -> None:
+    """Write a CSV that `open_dataset` reads back with the same split. No image is copied."""
+    folder = Path(path).absolute().parent
+    with staged_private(path) as staging, staging.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_HEADINGS)
+        for role in ("train", "query", "gallery"):
+            for record in getattr(dataset, role):
+                if not isinstance(record.source, str | os.PathLike):
+                    raise ReidError(f"a CSV cannot point at {record.name} inside an archive; unpack it first")
+                image = Path(record.source).absolute()
+                inside = image.relative_to(folder) if image.is_relative_to(folder) else image
+                cells = inside.as_posix(), record.person, record.camera or "", role
+                writer.writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
+
+
+def _read_cells(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ReidError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    try:
+        columns, rows = _find_columns(text, path)
+        for line, row in rows:
+            cells = {
+                name: _unquote(row[index]) if index < len(row) else "" for name, index in columns.items()
+            }
+            if _columns(row) != columns:  # a header repeats where files were joined
+                yield line, cells
+    except csv.Error as error:
+        raise ReidError(f"{path} cannot be read as a CSV: {error}") from error
+
+
+def _find_columns(text: str, path: Path) -> tuple[dict[str, int], Iterator[Row]]:
+    """The right delimiter is the one that shows a header or, failing that, an image in the first cell."""
+    for delimiter in _DELIMITERS:
+        for _, row in islice(rows := _rows(text, delimiter), _TITLE_ROWS):
+            if {"path", "person"} <= (columns := _columns(row)).keys():
+                return columns, rows
+    for delimiter in _DELIMITERS:
+        for _, row in islice(_rows(text, delimiter), 1):
+            if 2 <= len(row) <= 3 and _locate(path.parent, row[0]):
+                return dict(zip(_HEADINGS, range(len(row)), strict=False)), _rows(text, delimiter)
+    raise ReidError(f"{path} has no columns called path and person; give it the header path,person,camera")
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _columns(row: list[str]) -> dict[str, int]:
+    keys = [re.sub(r"[\W_]", "", cell).lower() for cell in row]
+    return {column: keys.index(n) for column, names in _HEADINGS.items() for n in names[::-1] if n in keys}
+
+
+def _unquote(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def _locate(folder: Path, cell: str) -> Path | None:
+    forms = (unicodedata.normalize(form, cell) for form in ("NFC", "NFD"))
+    for spelling in (cell, *forms):
+        image = Path(os.path.normpath(folder / spelling.replace("\\", "/")))
+        if os.path.isfile(image):  # noqa: PTH113 (unlike Path's, it says no to a name that is too long)
+            return image
+    return None
+
+
+def _find_image(folder: Path, cell: str, where: str) -> Path:
+    if image := _locate(folder, cell):
+        return image
+    raise ReidError(f"{where}: there is no image {cell!r}; paths are absolute, or relative to {folder}")
+
+
+def _camera(cells: dict[str, str], image: Path) -> str | None:
+    if "camera" not in cells:
+        return camera_in((image.name, image.parent.name))
+    return None if cells["camera"].lower() in _NO_CAMERA else camera_name(clean(cells["camera"]))
+
+
+def _role(cells: dict[str, str], where: str) -> str:
+    if role := _ROLES.get(cells.get("split", "train").lower()):
+        return role
+    raise ReidError(f"{where}: the split is {cells['split']!r}; expected train, query or gallery")
+
+
+def _check_leading_zeros(path: Path, people: set[str]) -> None:
+    """A spreadsheet turns 007 into 7, but these may as well be two people."""
+    numbers: dict[str, str] = {}
+    for person in sorted(filter(str.isdecimal, people)):
+        if (twin := numbers.setdefault(person.lstrip("0"), person)) != person:
+            logger.warning("%s: %s and %s count as two people", path, twin, person)
+            return
