@@ -38,8 +38,9 @@ class ReidImages(tfds.core.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         dataset = self._dataset or self._open(dl_manager)
-        splits = {"train": dataset.train, "query": dataset.query, "gallery": dataset.gallery}
-        return {name: self._generate_examples(records) for name, records in splits.items() if records}
+        return {
+            name: self._generate_examples(records) for name, records in dataset.roles().items() if records
+        }
 
     def _generate_examples(self, records: Records) -> Iterator[tuple[int, dict[str, bytes]]]:
         for key, record in enumerate(track(records, "packing", unit="image")):

@@ -27,7 +27,7 @@ def classic_split(dataset: Dataset, number: int) -> Dataset:
     """Classic split `number`, from 1: its test people are the gallery, and all the others train."""
     if not 1 <= number <= len(dataset.test_sets):
         raise ReidError(f"{dataset.name} has {len(dataset.test_sets)} classic splits, so no split {number}")
-    records = sorted((*dataset.train, *dataset.gallery), key=lambda record: record.name)
+    records = sorted(dataset.records, key=lambda record: record.name)
     tested = dataset.test_sets[number - 1]
     return replace(
         dataset,

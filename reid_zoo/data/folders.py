@@ -49,8 +49,6 @@ def read_folders(tree: Tree, boxes: str) -> Dataset:
     )
     if is_split and "gt_bbox" in folders:
         dataset = replace(dataset, hand_drawn=lambda: _read_folder(tree, root, folders["gt_bbox"]))
-    if is_split and "images" in folders:
-        dataset = replace(dataset, distractors=lambda: _read_folder(tree, root, folders["images"]))
     dataset = _name_benchmark(dataset, f"{tree.path.as_posix()}/{root}")
     if is_split:
         _check_sizes(dataset)
@@ -77,7 +75,7 @@ def _is_somebody(record: Record) -> bool:
 
 
 def _name_benchmark(dataset: Dataset, location: str) -> Dataset:
-    names = [record.name for record in (*dataset.train, *dataset.query, *dataset.gallery)]
+    names = [record.name for record in dataset.records]
     if any(name.endswith(_MARKET_FILES) for name in names):
         return replace(dataset, name=MARKET1501)
     if all(re.search(r"(^|/)\d{4}_c[12]_\d\d?\.\w+$", name) for name in names):
@@ -90,8 +88,7 @@ def _name_benchmark(dataset: Dataset, location: str) -> Dataset:
 
 def _check_sizes(dataset: Dataset) -> None:
     published = _PUBLISHED_SIZES.get((dataset.name, dataset.variant), ())
-    for role, expected in zip(("train", "query", "gallery"), published, strict=False):
-        found = len(getattr(dataset, role))
-        if found not in (0, expected):
+    for (role, records), expected in zip(dataset.roles().items(), published, strict=False):
+        if (found := len(records)) not in (0, expected):
             message = "this copy of %s has %d %s images, not %d, so results will differ from published ones"
             logger.warning(message, dataset.name, found, role, expected)

@@ -30,7 +30,7 @@ def open_dataset(path: StrPath, variant: str | None = None) -> Dataset:
         raise ReidError(f"{path} does not exist")
     boxes = variant or CUHK03_BOXES[0]
     dataset = _open_folder(path, boxes) if path.is_dir() else _open_file(path, boxes)
-    if not (dataset.train or dataset.query or dataset.gallery):
+    if not dataset.records:
         raise ReidError(f"{path} holds no labelled images; {EXPECTED}")
     if variant not in (None, dataset.variant):
         raise ReidError(f"{path} does not hold CUHK03's {variant} boxes")

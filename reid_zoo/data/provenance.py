@@ -21,7 +21,7 @@ def training_entry(dataset: Dataset, records: Iterable[Record]) -> dict[str, Any
 
 def trained_people(card: Mapping[str, Any], dataset: Dataset) -> set[str]:
     """The people of a data set that the card's model was trained on."""
-    records = (*dataset.train, *dataset.query, *dataset.gallery)
+    records = dataset.records
     entries = card.get("trained_on", ())
     owners = {}
     if dataset.name not in BENCHMARKS and any("checksums" in entry for entry in entries):

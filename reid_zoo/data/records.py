@@ -55,11 +55,16 @@ class Dataset:
     """The test people of each of CUHK03's classic splits."""
     hand_drawn: Callable[[], Records] = tuple
     """Reads Market's `gt_bbox`, which only the multi-query protocol needs."""
-    distractors: Callable[[], Records] = tuple
-    """Reads Market's 500K further distractors."""
+
+    @property
+    def records(self) -> Records:
+        return (*self.train, *self.query, *self.gallery)
+
+    def roles(self) -> dict[str, Records]:
+        return {"train": self.train, "query": self.query, "gallery": self.gallery}
 
     def __repr__(self) -> str:
-        sizes = f"train={len(self.train)}, query={len(self.query)}, gallery={len(self.gallery)}"
+        sizes = ", ".join(f"{role}={len(records)}" for role, records in self.roles().items())
         return f"Dataset({self.name!r}, {sizes})"
 
 

@@ -75,8 +75,8 @@ def write_table(dataset: Dataset, path: StrPath) -> None:
     with staged_private(path) as staging, staging.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(_HEADINGS)
-        for role in ("train", "query", "gallery"):
-            for record in getattr(dataset, role):
+        for role, records in dataset.roles().items():
+            for record in records:
                 if not isinstance(record.source, str | os.PathLike):
                     raise ReidError(f"a CSV cannot point at {record.name} inside an archive; unpack it first")
                 image = Path(record.source).absolute()

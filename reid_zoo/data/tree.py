@@ -87,3 +87,7 @@ def common_folder(names: list[str]) -> str:
     first, last = min(names).split("/")[:-1], max(names).split("/")[:-1]
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
     return "".join(f"{name}/" for name, _ in shared)
+
+
+def open_tree(path: Path) -> Tree:
+    return Folder(path) if path.is_dir() else Archive(path)

@@ -7,11 +7,14 @@ So one pass serves CMC, AP, ties, the camera matrices and any number of further 
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.evaluation.features import UNKNOWN, Labels, Numbers
+from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers
+from reid_zoo.retrieval.simd import inline, kernel
+from reid_zoo.retrieval.threads import core_count, run_shares
+
+_WORTH_SHARING = 2**20
 
 OUTCOME = np.dtype(
     [("first_rank", np.int64)]
@@ -35,7 +38,7 @@ class Matches:
     def find(cls, distances: NDArray[Any], labels: Labels, rows: slice) -> "Matches":
         """`distances` holds the queries `rows`, which are numbered from 0 here."""
         people = labels.query_people[rows]
-        query, item = same_person(people, labels.gallery_people)
+        query, item = _same_person(people, labels.gallery_people)
         distance = distances[query, item].astype(np.float64)
         order = np.lexsort((distance, query))
         matches = cls(len(people), query, item[order], distance[order], np.zeros((3, len(query)), np.int64))
@@ -49,7 +52,9 @@ class Matches:
 
     def _count(self, distances: NDArray[Any], people: Numbers, gallery_people: Numbers, offset: int) -> None:
         starts = np.searchsorted(self.query, np.arange(self.query_count + 1))
-        _count_wrong(distances, people, gallery_people, offset, starts, self.item, self.distance, self.wrong)
+        shares = core_count() if distances.size > _WORTH_SHARING else 1
+        arrays = distances, people, gallery_people, starts, self.item - offset, self.distance, self.wrong
+        run_shares(lambda share: _count_wrong(share, shares, *arrays), shares)
 
     def outcomes(self, good: NDArray[np.bool_]) -> NDArray[np.void]:
         """Each query's `OUTCOME` where the `good` pairs are right answers and the others are junk."""
@@ -75,7 +80,7 @@ class Matches:
         return result
 
 
-def same_person(query_people: Numbers, gallery_people: Numbers) -> tuple[Numbers, Numbers]:
+def _same_person(query_people: Numbers, gallery_people: Numbers) -> tuple[Numbers, Numbers]:
     """The (query, gallery) positions of all pairs that show one person, in that order."""
     order = np.argsort(gallery_people, kind="stable")
     start, end = (np.searchsorted(gallery_people[order], query_people, side) for side in ("left", "right"))
@@ -105,35 +110,53 @@ def _over_all_tie_orders(
     return hit, (expected(right_before + 1, before) + precision_before) / 2
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _count_wrong(
+    share: int,
+    shares: int,
     distances: NDArray[Any],
     people: Numbers,
     gallery_people: Numbers,
-    offset: int,
     starts: Numbers,
-    items: Numbers,
+    match_items: Numbers,
     match_distances: NDArray[np.float64],
     wrong: Numbers,
 ) -> None:
-    for query in range(len(people)):
+    near = np.empty(len(gallery_people), np.int64)
+    for query in range(share, len(people), shares):
         start, end = starts[query], starts[query + 1]
         if start == end:
             continue
-        row, bars, bar_items = distances[query], match_distances[start:end], items[start:end]
-        farthest = bars[-1]
+        row, person, farthest = distances[query], people[query], match_distances[end - 1]
+        count = 0
+        for item in range(len(row)):  # without a branch, which could not be predicted
+            near[count] = item
+            count += (row[item] <= farthest) & (gallery_people[item] != person) & (gallery_people[item] >= 0)
         # A wrong answer is tallied at the first match that it beats; running sums pass it on to the rest.
-        tally = np.zeros((3, end - start + 1), np.int64)
-        for item in range(len(row)):
-            distance = row[item]
-            if distance > farthest or gallery_people[item] == people[query] or gallery_people[item] < 0:
-                continue
-            low = high = place = np.searchsorted(bars, distance)
-            if bars[low] == distance:
-                high = np.searchsorted(bars, distance, side="right")
-                place += np.searchsorted(bar_items[low:high], item + offset)
-            tally[0, high] += 1
-            tally[1, place] += 1
-            tally[2, low] += 1
+        tally = np.empty((3, end - start + 1), np.int64)
+        tally[:] = 0
+        for at in range(count):
+            item, distance = near[at], np.float64(row[near[at]])
+            low = high = place = _bisect(match_distances, start, end, distance)
+            if match_distances[low] == distance:
+                high = _bisect(match_distances, low, end, np.nextafter(distance, np.inf))
+                place = _bisect(match_items, low, high, item)
+            tally[0, high - start] += 1
+            tally[1, place - start] += 1
+            tally[2, low - start] += 1
         for kind in range(3):
-            wrong[kind, start:end] += np.cumsum(tally[kind, :-1])
+            total = 0
+            for match in range(start, end):
+                total += tally[kind, match - start]
+                wrong[kind, match] += total
+
+
+@inline
+def _bisect(values: NDArray[Any], start: int, end: int, value: Any) -> int:
+    """The first place in a sorted run whose value is not below `value`. numba's own compiles slowly."""
+    size = end - start
+    while size > 1:
+        half = size >> 1
+        start += half * (values[start + half - 1] < value)
+        size -= half
+    return start + (size == 1 and values[start] < value)

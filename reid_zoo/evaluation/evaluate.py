@@ -1,0 +1,184 @@
+"""A model's scores on labelled data: choose the images, encode them once, and run a protocol."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import reid_zoo
+from reid_zoo.data.layouts import open_dataset
+from reid_zoo.data.provenance import trained_people
+from reid_zoo.data.records import Dataset, people_of
+from reid_zoo.data.tree import Tree, open_tree
+from reid_zoo.errors import ReidError
+from reid_zoo.evaluation import protocols
+from reid_zoo.evaluation.features import Features
+from reid_zoo.evaluation.labels import Labels
+from reid_zoo.evaluation.metrics import Comparison
+from reid_zoo.evaluation.scores import MeanScores, Scores
+from reid_zoo.evaluation.selection import CLASSIC, Selection, select
+from reid_zoo.files import StrPath
+from reid_zoo.retrieval.codes import prefix_length
+from reid_zoo.zoo.interface import ImageEncoder
+
+DISTRACTOR_STEP = 100_000
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    setting: dict[str, Any]
+    """What was scored and how: enough to repeat the run."""
+    scores: Scores | MeanScores
+    across: Scores | MeanScores | None
+    """Beside mixed scores, where people are seen under two cameras."""
+    with_distractors: dict[int, Scores]
+    """By the number of distractors added."""
+    notes: tuple[str, ...]
+    selection: Selection
+    comparison: Comparison
+    """The queries against the whole gallery, whatever the protocol."""
+
+    @cached_property
+    def camera_matrices(self) -> protocols.CameraMatrices:
+        return protocols.camera_matrices(self.comparison)
+
+    def columns(self) -> dict[str, dict[str, Any]]:
+        """Every set of scores, under the name that tables give it."""
+        columns = {self.selection.protocol: self.scores}
+        if self.across:
+            columns["across"] = self.across
+        columns |= {f"+{added:,}": scores for added, scores in self.with_distractors.items()}
+        return {name: scores.to_dict() for name, scores in columns.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        result = self.setting | self.scores.to_dict() | {"notes": list(self.notes)}
+        if self.across:
+            result["across"] = self.across.to_dict()
+        if self.with_distractors:
+            steps = self.with_distractors.items()
+            result["with_distractors"] = [{"added": added} | scores.to_dict() for added, scores in steps]
+        return result
+
+    def __repr__(self) -> str:
+        return f"Evaluation({self.setting['model']!r} on {self.setting['dataset']!r}, {self.scores})"
+
+
+def evaluate(
+    model: ImageEncoder,
+    data: Dataset | StrPath,
+    *,
+    bits: int | None = None,
+    use_float: bool = False,
+    protocol: str | None = None,
+    multi_query: str | None = None,
+    rerank: bool = False,
+    distractors: StrPath | None = None,
+    include_trained: bool = False,
+    same_people_as: ImageEncoder | None = None,
+    seed: int = 0,
+) -> Evaluation:
+    """Score a model's full code, by the data's own protocol, on people it was not trained on."""
+    if use_float and bits is not None:
+        raise ReidError("choose either a number of bits or float embeddings, not both")
+    if multi_query not in (None, "mean", "max"):
+        raise ReidError(f"multi-query pooling is 'mean' or 'max', not {multi_query!r}")
+    features = Features(model, None if use_float else prefix_length(bits, model.bits))
+    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    seen = trained_people(_card(model), dataset)
+    left_out = (set() if include_trained else seen) | trained_people(_card(same_people_as), dataset)
+    chosen = select(dataset, protocol, left_out, seed)
+    labels = chosen.numbered()
+    _check_request(labels, chosen.protocol, multi_query)
+    strangers = None if distractors is None else _open_distractors(Path(distractors), chosen.protocol, rerank)
+
+    gallery = features.of(chosen.gallery)
+    if multi_query:
+        query = features.pooled(chosen.query, dataset.hand_drawn(), multi_query)
+    else:
+        query = gallery if chosen.mixed else features.of(chosen.query)
+    comparison = Comparison.of(query, gallery, *chosen.labels, mixed=chosen.mixed, rerank=rerank)
+
+    def by_protocol(name: str) -> Scores | MeanScores:
+        _, people, _, cameras = chosen.labels
+        options: dict[str, Any] = {"query": query, "rerank": rerank}
+        if name in CLASSIC:
+            options |= {"single_shot": name == "single-shot", "seed": seed}
+            return protocols.score_classic(gallery, people, cameras, chosen.test_sets, **options)
+        if name == "across":
+            return protocols.score_across(gallery, people, cameras, **options)
+        scores = comparison.scores()
+        return replace(scores, junk=scores.junk + dataset.junk)
+
+    growth = {}
+    if strangers:
+        options: dict[str, Any] = {
+            "distractors": features.of_strangers(strangers, seed),
+            "mixed": chosen.mixed,
+        }
+        for step in protocols.score_with_distractors(query, gallery, *chosen.labels, **options):
+            added = step.gallery - len(gallery)
+            if added % DISTRACTOR_STEP == 0 or added == len(strangers.images):
+                growth[added] = replace(step, junk=step.junk + dataset.junk)
+    leaked = len(seen.intersection(people_of((*chosen.query, *chosen.gallery))))
+    return Evaluation(
+        setting={
+            "model": model.name,
+            "fingerprint": model.fingerprint,
+            "dataset": dataset.name,
+            "variant": dataset.variant,
+            "protocol": chosen.protocol,
+            "bits": features.bits,
+            "multi_query": multi_query,
+            "rerank": rerank,
+            "seed": seed,
+            "version": reid_zoo.__version__,
+            "people": len(set(people_of(chosen.query))),
+            "trained_people": leaked,
+        },
+        scores=by_protocol(chosen.protocol),
+        across=by_protocol("across") if chosen.protocol == "mixed" and labels.same_camera_rule else None,
+        with_distractors=growth,
+        notes=(*chosen.notes, *_caveats(model, labels, leaked)),
+        selection=chosen,
+        comparison=comparison,
+    )
+
+
+def _card(model: ImageEncoder | None) -> dict[str, Any]:
+    """Not every encoder has one."""
+    return getattr(model, "card", {})
+
+
+def _check_request(labels: Labels, protocol: str, multi_query: str | None) -> None:
+    """Refuse what cannot be scored before any time goes into encoding."""
+    if protocol == "across" and not labels.same_camera_rule:
+        raise ReidError("nobody is seen under two cameras, so only the mixed protocol can score this data")
+    if protocol == "mixed" and len(set(labels.gallery_people)) == len(labels.gallery_people):
+        raise ReidError("nobody has a second image, so no query has a right answer")
+    if multi_query and protocol != "standard" and not (labels.same_camera_rule and labels.all_located):
+        raise ReidError(
+            "multi-query needs a camera for every image and people under two cameras; "
+            "otherwise a pooled query would hold its own answers"
+        )
+
+
+def _open_distractors(path: Path, protocol: str, rerank: bool) -> Tree:
+    if rerank or protocol not in ("standard", "mixed"):
+        raise ReidError("distractors go with the standard or the mixed protocol, and without re-ranking")
+    tree = open_tree(path)
+    if not tree.images:
+        raise ReidError(f"{path} holds no images to add as distractors")
+    return tree
+
+
+def _caveats(model: ImageEncoder, labels: Labels, leaked: int) -> Iterator[str]:
+    if leaked:
+        yield f"INFLATED: the model was trained on {leaked} of the people who were scored."
+    if "trained_on" not in _card(model):
+        yield "The model's card does not say whom it was trained on, so these people may be among them."
+    if not labels.same_camera_rule:
+        cause = "Nobody is seen under two cameras" if labels.cameras else "The data has no cameras"
+        yield f"{cause}, so it is scored without the same-camera rule, which is much easier."
+    elif not labels.all_located:
+        yield "Some images have no camera; the same-camera rule does not apply to those."

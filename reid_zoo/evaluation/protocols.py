@@ -1,0 +1,191 @@
+"""The protocols beyond one query against one gallery, on plain arrays."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reid_zoo.errors import ReidError
+from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers, texts
+from reid_zoo.evaluation.metrics import Comparison
+from reid_zoo.evaluation.scores import MeanScores, Scores
+from reid_zoo.progress import track
+from reid_zoo.retrieval.codes import Embeddings, pool
+from reid_zoo.retrieval.distances import blocks, checked, distances_between
+
+SINGLE_SHOT_DRAWS = 10
+
+
+def pool_queries(
+    embeddings: ArrayLike, people: Any, cameras: Any, query_people: Any, query_cameras: Any, how: str = "mean"
+) -> Embeddings:
+    """Market's multi-query: for each query, pool the embeddings of its person under its camera."""
+    (embeddings,) = checked(embeddings)
+    if embeddings.dtype == np.uint8:
+        raise ReidError("pooling takes float embeddings; make codes of its result with `binarize`")
+    groups: dict[tuple[str | None, str | None], list[int]] = {}
+    for row, key in enumerate(_pairs(people, cameras, len(embeddings))):
+        groups.setdefault(key, []).append(row)
+    keys = _pairs(query_people, query_cameras, np.size(query_people))
+    for person, camera in keys:
+        if (person, camera) not in groups:
+            raise ReidError(f"there is no image of person {person} under camera {camera} to pool")
+    pooled = {key: pool(embeddings[groups[key]], how) for key in set(keys)}
+    return np.stack([pooled[key] for key in keys])
+
+
+def _pairs(people: Any, cameras: Any, count: int) -> list[tuple[str | None, str | None]]:
+    return list(zip(texts(people, count, "people"), texts(cameras, count, "cameras"), strict=True))
+
+
+@dataclass(frozen=True)
+class CameraMatrices:
+    """Scores in percent by [query camera, target camera], and NaN where no query has a right answer."""
+
+    cameras: tuple[str, ...]
+    rank1: NDArray[np.float64]
+    map: NDArray[np.float64]
+    queries: Numbers
+
+    def off_diagonal_mean(self, matrix: NDArray[np.float64]) -> float | None:
+        cells = matrix[(self.queries > 0) & ~np.eye(len(matrix), dtype=bool)]
+        return float(cells.mean()) if len(cells) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        result: dict[str, Any] = {"cameras": list(self.cameras), "queries": self.queries.tolist()}
+        for name, matrix in (("rank1", self.rank1), ("map", self.map)):
+            result[name] = [[None if np.isnan(cell) else cell for cell in row] for row in matrix.tolist()]
+            result[f"{name}_off_diagonal"] = self.off_diagonal_mean(matrix)
+        return result
+
+
+def camera_matrices(comparison: Comparison) -> CameraMatrices:
+    """Only the person's images under the target camera are right; wrong answers of all cameras stay in."""
+    labels = comparison.labels
+    count = len(labels.cameras)
+    if not count:
+        raise ReidError("a camera matrix needs camera labels, and this data has none")
+    queries, hits, precisions = np.zeros((3, count, count))
+    for rows, matches in comparison.matches():
+        others = comparison.not_itself(matches.query + rows.start, matches.item)
+        sources, targets = labels.query_cameras[rows], labels.gallery_cameras[matches.item]
+        for target in np.unique(targets[targets != UNKNOWN]):
+            outcomes = matches.outcomes(others & (targets == target))
+            scored = (outcomes["first_rank"] > 0) & (sources != UNKNOWN)
+            for total, values in (
+                (queries, scored),
+                (hits, outcomes["first_rank"] == 1),
+                (precisions, outcomes["ap"]),
+            ):
+                total[:, target] += np.bincount(sources[scored], values[scored], count)
+    divisor = np.where(queries, queries / 100, np.nan)
+    return CameraMatrices(labels.cameras, hits / divisor, precisions / divisor, queries.astype(np.int64))
+
+
+def score_with_distractors(
+    query: ArrayLike,
+    gallery: ArrayLike,
+    query_people: Any,
+    gallery_people: Any,
+    query_cameras: Any = None,
+    gallery_cameras: Any = None,
+    *,
+    distractors: Iterable[ArrayLike],
+    mixed: bool = False,
+) -> Iterator[Scores]:
+    """The scores as the gallery grows by each batch of strangers' features. One batch is held at a time."""
+    labels = query_people, gallery_people, query_cameras, gallery_cameras
+    comparison = Comparison.of(query, gallery, *labels, mixed=mixed)
+    (query,) = checked(query)
+    parts = list(comparison.matches())
+    added = 0
+    for batch in distractors:
+        _, batch = checked(query[:1], batch)
+        added += len(batch)
+        for rows, matches in parts:
+            for columns in blocks(len(batch), matches.query_count):
+                matches.add_distractors(distances_between(query[rows], batch[columns]))
+        yield comparison.summarize(parts, strangers=added)
+
+
+def score_across(
+    features: ArrayLike, people: Any, cameras: Any, *, query: ArrayLike | None = None, rerank: bool = False
+) -> Scores:
+    """Every image queries the images of each other camera in turn, so its own camera's strangers are absent.
+
+    `query` gives the images other features to query with, such as pooled ones.
+    """
+    views = _Views.of(features, people, cameras, query, rerank)
+    return views.score(np.arange(len(views.features)))
+
+
+def score_classic(
+    features: ArrayLike,
+    people: Any,
+    cameras: Any,
+    test_sets: Sequence[Iterable[Any]],
+    *,
+    single_shot: bool = True,
+    seed: int = 0,
+    query: ArrayLike | None = None,
+    rerank: bool = False,
+) -> MeanScores:
+    """CUHK03's classic protocols: `score_across` within each set of test people, averaged over the sets.
+
+    Single-shot keeps one random image of each person in the gallery, and draws ten times.
+    """
+    views = _Views.of(features, people, cameras, query, rerank)
+    if not len(test_sets):
+        raise ReidError("there are no sets of test people to score")
+    names = texts(people, len(views.features), "people")
+    random = np.random.default_rng(seed) if single_shot else None
+    runs = []
+    for test_set in track(test_sets, "scoring", unit="split"):
+        members = list(test_set)
+        tested = set(texts(members, len(members), "test people"))
+        rows = np.flatnonzero([name in tested for name in names])
+        runs += [views.score(rows, random) for _ in range(SINGLE_SHOT_DRAWS if single_shot else 1)]
+    return MeanScores(tuple(runs))
+
+
+@dataclass(frozen=True)
+class _Views:
+    """Images that query each other from camera to camera."""
+
+    query: NDArray[Any]
+    features: NDArray[Any]
+    people: Numbers
+    cameras: Numbers
+    rerank: bool
+
+    @classmethod
+    def of(cls, features: ArrayLike, people: Any, cameras: Any, query: Any, rerank: bool) -> "_Views":
+        query, features = checked(features) * 2 if query is None else checked(query, features)
+        labels = Labels.of((len(query), len(features)), people, people, cameras, cameras)
+        return cls(query, features, labels.gallery_people, labels.gallery_cameras, rerank)
+
+    def score(self, rows: Numbers, random: np.random.Generator | None = None) -> Scores:
+        """With `random`, each gallery is cut down to one image a person."""
+        junk = self.people[rows] == UNKNOWN
+        rows = rows[~junk & (self.cameras[rows] != UNKNOWN)]
+        parts = []
+        for target in np.unique(self.cameras[rows]):
+            gallery, queries = rows[self.cameras[rows] == target], rows[self.cameras[rows] != target]
+            if random is not None:
+                gallery = random.permutation(gallery)
+                gallery = np.sort(gallery[np.unique(self.people[gallery], return_index=True)[1]])
+            if np.isin(self.people[queries], self.people[gallery]).any():
+                sides = (
+                    self.query[queries],
+                    self.features[gallery],
+                    self.people[queries],
+                    self.people[gallery],
+                )
+                parts.append(Comparison.of(*sides, rerank=self.rerank).scores())
+        if not parts:
+            raise ReidError(
+                "scoring across cameras needs people who are seen under two cameras; there are none"
+            )
+        return replace(Scores.join(parts), junk=int(junk.sum()), same_camera_rule=True)

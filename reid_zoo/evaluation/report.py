@@ -1,0 +1,109 @@
+"""An evaluation as one self-contained page."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reid_zoo.data.records import Record
+from reid_zoo.evaluation import summary
+from reid_zoo.evaluation.charts import cmc_chart, histogram_chart
+from reid_zoo.evaluation.evaluate import Evaluation
+from reid_zoo.evaluation.labels import UNKNOWN
+from reid_zoo.evaluation.metrics import Comparison
+from reid_zoo.files import StrPath
+from reid_zoo.pages.ranking import Ranking, Tile
+from reid_zoo.pages.render import thumbnail, write_page
+
+EXAMPLES, RESULTS = 5, 10
+MAX_CAMERAS = 24
+_SAMPLED_PAIRS = 2**23
+
+
+def write_report(evaluation: Evaluation, path: StrPath) -> None:
+    """Scores, CMC curves, distance histograms, camera matrices, and the best and worst queries."""
+    comparison, setting = evaluation.comparison, evaluation.setting
+    outcomes = comparison.scores().outcomes
+    scored = np.flatnonzero(outcomes["first_rank"])
+    # Among queries with a perfect AP, those with the most right answers are the ones worth seeing.
+    images = np.bincount(
+        comparison.labels.gallery_people + 1, minlength=comparison.labels.query_people.max() + 2
+    )
+    by_ap = scored[np.lexsort((images[comparison.labels.query_people[scored] + 1], outcomes["ap"][scored]))]
+    unit = "Hamming distance (bits)" if setting["bits"] else "cosine distance"
+    has_matrices = 2 <= len(comparison.labels.cameras) <= MAX_CAMERAS
+    write_page(
+        path,
+        "report.html",
+        headline=summary.headline(evaluation),
+        setting=setting,
+        table=summary.score_table(evaluation),
+        notes=summary.explanations(evaluation),
+        cmc=cmc_chart({name: column["cmc"] for name, column in evaluation.columns().items()}),
+        histogram=histogram_chart(
+            _distances(comparison), "re-ranked distance" if setting["rerank"] else unit
+        ),
+        matrices=evaluation.camera_matrices.to_dict() if has_matrices else None,
+        best=_examples(evaluation, by_ap[::-1], outcomes),
+        worst=_examples(evaluation, by_ap, outcomes),
+    )
+
+
+def _verdicts(comparison: Comparison, queries: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which gallery images are right and which are wrong, as [queries, gallery]. Junk is neither."""
+    labels = comparison.labels
+    same = labels.query_people[queries, None] == labels.gallery_people
+    allowed = comparison.allowed(queries[:, None], np.arange(len(labels.gallery_people)))
+    real = labels.gallery_people != UNKNOWN
+    return same & allowed & real, ~same & real
+
+
+def _distances(comparison: Comparison) -> dict[str, NDArray[Any]]:
+    """The distances of evenly spaced queries, by what the other image shows."""
+    labels = comparison.labels
+    count = len(labels.query_people)
+    rows = slice(0, count, 1 + count * len(labels.gallery_people) // _SAMPLED_PAIRS)
+    distances = comparison.distances(rows)
+    right, wrong = _verdicts(comparison, np.arange(count)[rows])
+    if not labels.same_camera_rule:
+        return {"same person": distances[right], "strangers": distances[wrong]}
+    own_camera = (labels.query_cameras[rows, None] == labels.gallery_cameras) & (
+        labels.gallery_cameras != UNKNOWN
+    )
+    return {
+        "same person, other camera": distances[right],
+        "strangers, same camera": distances[wrong & own_camera],
+        "strangers, other camera": distances[wrong & ~own_camera],
+    }
+
+
+def _examples(evaluation: Evaluation, order: NDArray[Any], outcomes: NDArray[np.void]) -> list[Ranking]:
+    """The first queries in `order`, each of another person."""
+    first_of_person = np.unique(evaluation.comparison.labels.query_people[order], return_index=True)[1]
+    return [
+        _ranking(evaluation, query, outcomes[query]) for query in order[np.sort(first_of_person)[:EXAMPLES]]
+    ]
+
+
+def _ranking(evaluation: Evaluation, query: int, outcome: np.void) -> Ranking:
+    """The top results, with the first right answer in the last place if it is not among them."""
+    distances = evaluation.comparison.distances(slice(query, query + 1))[0]
+    (right,), (wrong,) = _verdicts(evaluation.comparison, np.array([query]))
+    ranked = np.argsort(distances, kind="stable")
+    ranked = ranked[(right | wrong)[ranked]]
+    places = list(range(min(RESULTS, len(ranked))))
+    places[-1] = max(places[-1], int(right[ranked].argmax()))
+    results = []
+    for place, item in zip(places, ranked[places], strict=True):
+        distance = format(distances[item], ".3f" if distances.dtype.kind == "f" else "d")
+        verdict = "right" if right[item] else "wrong"
+        results.append(_tile(evaluation.selection.gallery[item], f"#{place + 1}", distance, verdict))
+    return Ranking(
+        _tile(evaluation.selection.query[query], "query", f"AP {100 * outcome['ap']:.1f}"), results
+    )
+
+
+def _tile(record: Record, heading: str, figure: str, verdict: Any = None) -> Tile:
+    return Tile(
+        thumbnail(record.source), heading, (record.person, record.camera, figure), record.name, verdict
+    )
