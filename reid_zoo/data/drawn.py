@@ -43,7 +43,7 @@ class _Person:
 def draw_people(
     folder: StrPath, people: int = 24, images: int = 8, cameras: int = 3, seed: int = 0
 ) -> list[Path]:
-    """Write `images` crops of each person, under the cameras in turn, as `p001/c1_001.jpg`. Returns the paths.
+    """Write `images` crops per person, under the cameras in turn, as `p001/c1_001.jpg`; return the paths.
 
     A seed always gives the same pictures, and another seed gives other people under other cameras.
     """

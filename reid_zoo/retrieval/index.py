@@ -104,7 +104,7 @@ class HammingIndex:
         prefix_bits: int = PREFIX_BITS,
         shortlist: int = SHORTLIST,
     ) -> Neighbours:
-        """Distances (int32) and ids (int64) [Q, k] of the nearest codes, ties by id; id -1 where none is left.
+        """Distances (int32) and ids (int64) [Q, k] of the nearest codes, ties by id, padded with id -1.
 
         `allowed` is a boolean per id, applied before the top k. `exact=False` ranks by the first
         `prefix_bits` and rescores the best `shortlist` (or 10 k, if that is more) with the full code.
@@ -130,8 +130,8 @@ class HammingIndex:
                 found = _unpack(keys, k)
             else:
                 found = _unpack(self._best_keys(runs, batch, keep, mask), k)
-            for result, values in zip((distances, ids), found, strict=True):
-                result[start : start + step, : values.shape[1]] = values
+            filled = np.s_[start : start + step, : found[0].shape[1]]
+            distances[filled], ids[filled] = found
         return distances, ids
 
     def rank(self, codes: ArrayLike) -> Neighbours:

@@ -7,10 +7,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# numba's stubs know neither the options nor the calling convention used here.
+njit: Any = numba.njit
+intrinsic: Any = numba.extending.intrinsic
 
 LANES = 8
 _WORD = ir.IntType(64)

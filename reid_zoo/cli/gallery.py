@@ -1,0 +1,152 @@
+"""The `gallery` group: looking after a gallery's file."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reid_zoo.cli.common import JsonFlag, ModelArgument, note, open_model, print_json, print_table
+from reid_zoo.cli.gallery_options import CamerasFilter, PeopleFilter, SinceFilter, UntilFilter, open_gallery
+from reid_zoo.errors import ReidError
+
+app = typer.Typer()
+group = typer.Typer(help="Inspect, correct, export or re-encode a gallery.", no_args_is_help=True)
+app.add_typer(group, name="gallery")
+
+GalleryArgument = Annotated[Path, typer.Argument(help="The gallery's file.")]
+IdsFilter = Annotated[
+    list[int] | None, typer.Option("--entry", "--id", help="Only this id; may be repeated.")
+]
+
+_HOURS = {"h": 1, "d": 24, "w": 7 * 24}
+
+
+@group.command()
+def info(gallery: GalleryArgument, as_json: JsonFlag = False) -> None:
+    """Its model, size, people, cameras and calibration."""
+    opened = open_gallery(gallery)
+    facts = opened.info()
+    if as_json:
+        print_json(facts)
+        return
+    facts["cameras"] = ", ".join(f"{name} ({count:,})" for name, count in facts["cameras"].items()) or None
+    if calibration := opened.calibration:
+        named = facts["entries"] - facts["unlabelled"]
+        facts["calibration"] = (
+            f"threshold {calibration.threshold(named)} at this size, for "
+            f"{calibration.false_match_rate * 100:g}% false matches; "
+            f"from {calibration.people:,} people in {calibration.source}"
+        )
+    print_table((), [(name.replace("_", " "), value) for name, value in facts.items()])
+
+
+@group.command("list")
+def list_entries(
+    gallery: GalleryArgument,
+    entry: IdsFilter = None,
+    person: PeopleFilter = None,
+    in_camera: CamerasFilter = None,
+    since: SinceFilter = None,
+    until: UntilFilter = None,
+    limit: Annotated[int, typer.Option(min=1, help="Show no more than this many.")] = 1000,
+    as_json: JsonFlag = False,
+) -> None:
+    """Its entries, in the order of adding."""
+    entries = open_gallery(gallery).entries(
+        entry, limit + 1, people=person, cameras=in_camera, since=since, until=until
+    )
+    if as_json:
+        print_json([entry.to_dict() for entry in entries[:limit]])
+    else:
+        rows = [(e.id, e.person, e.camera, e.time and e.time.astimezone(), e.source) for e in entries[:limit]]
+        print_table(("id", "person", "camera", "time", "source"), rows)
+    if len(entries) > limit:
+        note(f"There are more than these {limit:,}; raise --limit, or export a CSV.")
+
+
+@group.command()
+def label(
+    gallery: GalleryArgument,
+    name: Annotated[str, typer.Argument(help="The person whom the entries show.")],
+    entry: IdsFilter = None,
+    person: PeopleFilter = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Name some entries, or rename or merge people."""
+    _print_counts(as_json, labelled=open_gallery(gallery).label(name, entry, person))
+
+
+@group.command()
+def remove(
+    gallery: GalleryArgument,
+    entry: IdsFilter = None,
+    person: PeopleFilter = None,
+    older_than: Annotated[str | None, typer.Option(help="An age such as 12h, 30d or 6w.")] = None,
+    before: Annotated[str | None, typer.Option(help="A time such as 2026-05-31T14:30.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Erase the entries that meet every condition given."""
+    opened = open_gallery(gallery)
+    removed = opened.remove(
+        entry, person, older_than=None if older_than is None else _age(older_than), before=before
+    )
+    _print_counts(as_json, removed=removed, entries=len(opened))
+    if (
+        not removed and (entry or person) and not (older_than or before)
+    ):  # a typo must not pass for an erasure
+        raise ReidError(f"{gallery} has no such entry or person; see `reid-zoo gallery list {gallery}`")
+
+
+@group.command()
+def export(
+    gallery: GalleryArgument,
+    out: Annotated[Path, typer.Option("--out", "-o", help="A name ending in .npz, .npy, .csv or .faiss.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write its entries for NumPy, a spreadsheet or FAISS."""
+    _print_counts(as_json, exported=open_gallery(gallery).export(out))
+
+
+@group.command()
+def reencode(
+    gallery: GalleryArgument,
+    model: ModelArgument,
+    drop_missing: Annotated[
+        bool, typer.Option("--drop-missing", help="Remove entries with no picture.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Move it to another model, from its files or kept crops, keeping ids and labels."""
+    from reid_zoo.retrieval.storage.reencoding import Lost, ReencodeError
+
+    def name_each(lost: Lost) -> None:
+        for entry, reason in lost:
+            note(f"entry {entry.id} ({entry.person or 'no person'}): {reason}")
+
+    opened = open_gallery(gallery)
+    was_calibrated = opened.calibration is not None
+    try:
+        lost = opened.reencode(open_model(model), drop_missing)
+    except ReencodeError as error:
+        name_each(error.lost)
+        raise
+    name_each(lost)
+    _print_counts(as_json, reencoded=len(opened), dropped=len(lost))
+    if was_calibrated and opened.calibration is None:
+        note(f"The old thresholds do not fit the new codes; run: reid-zoo calibrate {gallery}")
+
+
+def _age(text: str) -> timedelta:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(h|d|w)(?:ours?|ays?|eeks?)?", text.strip().lower())
+    if not match:
+        raise ReidError(f"{text!r} is no age; give hours, days or weeks, such as 12h, 30d or 6w")
+    return timedelta(hours=float(match[1]) * _HOURS[match[2]])
+
+
+def _print_counts(as_json: bool, **counts: int) -> None:
+    if as_json:
+        print_json(counts)
+    else:
+        print_table(list(counts), [list(counts.values())])

@@ -1,0 +1,38 @@
+"""What the commands on galleries share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reid_zoo.cli.common import MODEL_HELP, open_model
+
+if TYPE_CHECKING:
+    from reid_zoo.retrieval.gallery import Gallery
+
+GalleryOption = Annotated[Path, typer.Option("--gallery", "-g", help="The gallery's file.")]
+ModelOption = Annotated[str | None, typer.Option(help=f"{MODEL_HELP} A gallery has its own copy.")]
+CameraOption = Annotated[
+    str | None, typer.Option(help="The camera that took these images, if names do not say.")
+]
+KeepCropsFlag = Annotated[bool, typer.Option("--keep-crops", help="Store the pictures in the gallery too.")]
+PeopleFilter = Annotated[
+    list[str] | None, typer.Option("--person", help="Only this person; may be repeated.")
+]
+CamerasFilter = Annotated[
+    list[str] | None, typer.Option("--in-camera", help="Only entries from this camera; may be repeated.")
+]
+SinceFilter = Annotated[
+    str | None, typer.Option(help="Only entries from this time on, such as 2026-05-31T14:30.")
+]
+UntilFilter = Annotated[str | None, typer.Option(help="Only entries before this time.")]
+
+
+def open_gallery(
+    path: Path, model: str | None = None, create: bool = False, keep_crops: bool = False
+) -> "Gallery":
+    from reid_zoo.retrieval.gallery import Gallery
+
+    # A name is passed on as it is, so that a gallery keeps to its own copy of that model.
+    encoder = open_model(model) if model and "://" in model else model
+    return Gallery(path, encoder, create=create, keep_crops=keep_crops)

@@ -1,0 +1,161 @@
+"""`compare`, `calibrate` and `identify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reid_zoo.cli.common import DATA_HELP, MODEL_HELP, JsonFlag, note, open_model, print_json, print_table
+from reid_zoo.cli.gallery_options import CameraOption, GalleryOption, KeepCropsFlag, ModelOption, open_gallery
+from reid_zoo.errors import ReidError
+
+if TYPE_CHECKING:
+    from reid_zoo.retrieval.calibration import Calibration
+
+app = typer.Typer()
+
+
+@app.command()
+def compare(
+    first: Path,
+    second: Path,
+    model: Annotated[str | None, typer.Option(help=MODEL_HELP)] = None,
+    gallery: Annotated[
+        Path | None, typer.Option("--gallery", "-g", help="Use its model and calibration.")
+    ] = None,
+    camera: Annotated[
+        list[str] | None, typer.Option(help="The camera of both, or, given twice, of each.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """The distance between two images and, once calibrated, whether they show one person."""
+    from reid_zoo.data.cameras import find_cameras
+    from reid_zoo.retrieval import identity
+    from reid_zoo.zoo.registry import DEFAULT_MODEL
+
+    opened = None if gallery is None else open_gallery(gallery, model)
+    encoder = open_model(model or DEFAULT_MODEL) if opened is None else opened.model
+    calibration = identity.calibration_of(encoder) if opened is None else opened.calibration
+    cameras = (camera[0] if len(camera) == 1 else camera) if camera else find_cameras([first, second])
+    result = identity.compare(encoder, first, second, cameras, calibration)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        answer = {True: "same person", False: "no match", None: "uncalibrated"}[result.same]
+        print_table(
+            ("distance", "bits", "threshold", "answer"),
+            [(result.distance, result.bits, result.threshold, answer)],
+        )
+    if result.same is None:
+        note(f"No match is claimed: {identity.why_uncalibrated(calibration)}")
+
+
+@app.command()
+def calibrate(
+    model: Annotated[str, typer.Argument(help=f"A gallery's file, or a model. {MODEL_HELP}")],
+    data: Annotated[Path | None, typer.Argument(help=f"{DATA_HELP} [default: the gallery's entries]")] = None,
+    rate: Annotated[
+        float, typer.Option("--false-match-rate", "--rate", help="How often a stranger may be accepted.")
+    ] = 0.01,
+    out: Annotated[
+        Path | None, typer.Option(help="Save the model with its calibration in this folder.")
+    ] = None,
+    gallery: Annotated[Path | None, typer.Option("--gallery", "-g", help="Store it in this gallery.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fit the thresholds that mean "the same person" on labelled images from your cameras."""
+    from reid_zoo.files import require_unused
+    from reid_zoo.retrieval.identity import calibrate_on
+    from reid_zoo.zoo.encoder import Encoder
+
+    if Path(model).is_file() and gallery is not None:
+        raise ReidError(f"{model} is a file, so it is taken for the gallery; leave --gallery out")
+    if Path(model).is_file():
+        gallery = Path(model)
+    elif data is None:
+        raise ReidError(f"give labelled images too, or a gallery's file: reid-zoo calibrate {model} DATA")
+    if out is not None:
+        require_unused(out)
+    if gallery is not None:
+        opened = open_gallery(gallery, None if Path(model).is_file() else model, create=not gallery.exists())
+        calibration = opened.calibrate(data, rate)
+        note(f"Stored in {gallery}.")
+    else:
+        encoder = open_model(model)
+        calibration = calibrate_on(encoder, str(data), rate)
+    if out is not None:
+        encoder = encoder if gallery is None else opened.model
+        if not isinstance(encoder, Encoder):
+            raise ReidError("a served model cannot be saved; store the calibration with --gallery")
+        encoder.with_card(calibration=calibration.to_dict()).save(out)
+        note(f"Saved; use it with --model {out}.")
+    elif gallery is None:
+        note("Nothing is stored. To use these thresholds, add --out DIR or --gallery G.")
+    if as_json:
+        print_json({"threshold": calibration.threshold(), **calibration.to_dict()})
+    else:
+        _print_thresholds(calibration)
+
+
+def _print_thresholds(calibration: "Calibration") -> None:
+    note(
+        f"From {calibration.images:,} images of {calibration.people:,} people, for a false-match rate of "
+        f"{calibration.false_match_rate * 100:g}%. Of their pairs, the threshold for one entry accepts "
+        f"{calibration.measured_false_match_rate:.2%} of the false and misses "
+        f"{calibration.measured_miss_rate:.1%} of the true."
+    )
+    rows = [
+        (
+            f"{size:,}",
+            calibration.threshold(size) if calibration.threshold(size) >= 0 else None,
+            f"{calibration.miss_rate(size):.1%}",
+            "measured" if size <= calibration.measured_up_to else "extrapolated",
+        )
+        for size in (10**power for power in range(7))
+    ]
+    print_table(("gallery entries", "threshold", "returning people missed", "false-match rate"), rows)
+
+
+@app.command()
+def identify(
+    query: Annotated[list[Path], typer.Argument(help="Images of people, or folders of them.")],
+    gallery: GalleryOption,
+    enrol: Annotated[
+        bool, typer.Option("--enrol", "--enroll", help="Add strangers under new names.")
+    ] = False,
+    track: Annotated[bool, typer.Option("--track", help="All the images show one person.")] = False,
+    camera: CameraOption = None,
+    time: Annotated[str | None, typer.Option(help="When the images were taken, for those enrolled.")] = None,
+    keep_crops: KeepCropsFlag = False,
+    model: ModelOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say which of a gallery's people each image shows, or "unknown"."""
+    from reid_zoo.retrieval.identity import why_uncalibrated
+    from reid_zoo.retrieval.labelling import list_files
+
+    opened, files = (
+        open_gallery(gallery, model, keep_crops=keep_crops),
+        list_files(query, False, camera=camera),
+    )
+    paths, cameras = [file.path for file in files], [file.camera for file in files]
+    answers = list(
+        zip(paths, opened.identify(paths, cameras, track=track, enrol=enrol, time=time), strict=False)
+    )
+    if as_json:
+        print_json([{"query": path, **answer.to_dict()} for path, answer in answers])
+    else:
+        rows = [
+            (
+                path,
+                a.status,
+                a.person,
+                a.nearest and a.nearest.person,
+                a.nearest and a.nearest.distance,
+                a.threshold,
+            )
+            for path, a in answers
+        ]
+        print_table(("query", "answer", "person", "nearest", "distance", "threshold"), rows)
+    if any(answer.status == "uncalibrated" for _, answer in answers):
+        note(f"No match is claimed: {why_uncalibrated(opened.calibration)}")

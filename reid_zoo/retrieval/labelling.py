@@ -1,0 +1,111 @@
+"""The files to index or search, with the people and cameras that their names give away, and no others."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from reid_zoo.data.cameras import find_cameras
+from reid_zoo.data.images import list_images
+from reid_zoo.data.layouts import open_dataset
+from reid_zoo.data.records import BENCHMARKS, JUNK, Dataset, Record
+from reid_zoo.data.table import SUFFIXES
+from reid_zoo.errors import ReidError
+from reid_zoo.files import StrPath
+from reid_zoo.retrieval.storage.pictures import locate
+from reid_zoo.zoo.interface import Label
+
+_MARKET_NAME = re.compile(r"(-1|\d+)_c\d+s\d+_")
+_NOBODY = (JUNK, "0000")  # Market's junk and distractors
+
+# What folders and files are called when they are sorted by time, place or batch.
+_NO_NAME = re.compile(
+    r"""(?:19|20)\d\d[-_. ]?[01]\d(?:[-_. ]?[0-3]\d(?:\D.*)?)? | \d\d?[-_.]\d\d?[-_.]\d{2,4} | \d+(?:h|am|pm)
+    | (?:batch|cam(?:era)?|capture|clip|crop|data|day|detection|dir|export|file|folder|frame|image|img|input
+        |new|old|output|part|photo|pic(?:ture)?|run|scene|seq(?:uence)?|session|set|shard|shot|snapshot|video
+        |misc|other|unknown|unlabell?ed|unsorted|gallery|query|queries|test|train|val
+        |week|(?:mon|tues|wednes|thurs|fri|satur|sun)day|today|yesterday|morning|afternoon|evening|night
+        |north|south|east|west|front|back|left|right|indoor|outdoor|floor|room|site|store|street
+        |corridor|door|entrance|exit|garage|gate|hall|lobby|office|parking|platform
+      )s?(?:[-_. \d].*)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+class File(NamedTuple):
+    path: str
+    person: str | None  # None where names say nothing, "" where they must not be read
+    camera: str | None
+
+
+def list_files(
+    paths: Iterable[StrPath], labels: bool | None = None, person: Label = None, camera: Label = None
+) -> list[File]:
+    """Each image once, from image files, folders and CSVs.
+
+    With `labels=None`, people are taken from names that look like people's; True insists, False never does.
+    A `person` or `camera` given here holds for all.
+    """
+    files: dict[str, File] = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise ReidError(f"{path} does not exist")
+        for file in _list_one(path, labels):
+            who = str(person) if person is not None else "" if labels is False else file.person
+            files.setdefault(
+                locate(file.path), File(file.path, who, file.camera if camera is None else str(camera))
+            )
+    return list(files.values())
+
+
+def _list_one(path: Path, labels: bool | None) -> list[File]:
+    if path.is_file() and path.suffix.lower() in SUFFIXES:
+        return [File(str(r.source), r.person, r.camera) for r in _records(open_dataset(path))]
+    if path.is_file() and path.suffix.lower() == ".zip":
+        raise ReidError(f"{path} is a zip file; unpack it, so that results can point to its images")
+    images = [Path(str(image)) for image in list_images(path)]
+    cameras = find_cameras(images, path if path.is_dir() else None)
+    known = _labels_in(path, labels) if path.is_dir() and labels is not False else {}
+    return [
+        File(str(image), *known.get(locate(image), (_market_person(image.name), camera)))
+        for image, camera in zip(images, cameras, strict=True)
+    ]
+
+
+def _labels_in(folder: Path, insist: bool | None) -> dict[str, tuple[str, str | None]]:
+    try:
+        dataset = open_dataset(folder)
+    except ReidError:
+        if insist:
+            raise
+        return {}
+    records = [record for record in _records(dataset) if not _MARKET_NAME.match(Path(record.name).name)]
+    if not (insist or dataset.name in BENCHMARKS or _look_like_people(records)):
+        return {}
+    return {locate(str(record.source)): (record.person, record.camera) for record in records}
+
+
+def _look_like_people(records: list[Record]) -> bool:
+    counts = Counter(record.person for record in records)
+    # Where names like 00017_c1.jpg never repeat, they number the images.
+    repeats_or_nested = len(counts) < len(records) or any("/" in record.name for record in records)
+    return (
+        len(counts) > 1
+        and repeats_or_nested
+        and 2 * sum(bool(_NO_NAME.fullmatch(n)) for n in counts) < len(counts)
+    )
+
+
+def _market_person(name: str) -> str | None:
+    match = _MARKET_NAME.match(name)
+    return match[1] if match and match[1] not in _NOBODY else None
+
+
+def is_nobody(record: Record) -> bool:
+    """Whether this is one of Market's distractors, which share a name but are no person."""
+    return record.person in _NOBODY and bool(_MARKET_NAME.match(Path(record.name).name))
+
+
+def _records(dataset: Dataset) -> list[Record]:
+    return [*dataset.train, *dataset.query, *dataset.gallery]
