@@ -7,6 +7,7 @@ from dataclasses import replace
 from reid_zoo.data.labels import clean, read_labels
 from reid_zoo.data.records import CUHK03_NP, JUNK, MARKET1501, Dataset, Record, Records
 from reid_zoo.data.tree import Tree, common_folder
+from reid_zoo.errors import ReidError
 
 logger = logging.getLogger(__name__)
 
@@ -28,16 +29,16 @@ _PUBLISHED_SIZES = {
 def read_folders(tree: Tree, boxes: str) -> Dataset:
     root = common_folder(tree.images)
     outer, _, last = root.rstrip("/").rpartition("/")
-    if last.lower() in _TRAIN:  # a benchmark of which only the training folder is here
+    if last.lower() in _TRAIN:  # only the training folder is here
         root = outer and f"{outer}/"
     folders = _subfolders(tree, root)
     if {"detected", "labeled"} <= folders.keys():
         root = folders[boxes]
         folders = _subfolders(tree, root)
-    roles = [next((folders[n] for n in names if n in folders), None) for names in (_TRAIN, _QUERY, _GALLERY)]
-    # One person may well be called Val or Test, so a split takes two of its folders, or nothing else.
-    is_split = sum(map(bool, roles)) > 1 or (bool(roles[0]) and len(folders) == 1)
+    roles = _find_roles(folders)
+    is_split = any(roles)
     if not is_split:
+        _refuse_nested_splits(tree, root)
         roles = [root, None, None]
     train, query, gallery = (() if role is None else _read_folder(tree, root, role) for role in roles)
     dataset = Dataset(
@@ -58,6 +59,23 @@ def read_folders(tree: Tree, boxes: str) -> Dataset:
 def _subfolders(tree: Tree, root: str) -> dict[str, str]:
     names = {name.partition("/")[0] for name in tree.under(root) if "/" in name}
     return {name.lower(): f"{root}{name}/" for name in names}
+
+
+def _find_roles(folders: dict[str, str]) -> list[str | None]:
+    """The train, query and gallery folders, if these are not people who happen to be called Val or Test."""
+    roles = [next((folders[n] for n in names if n in folders), None) for names in (_TRAIN, _QUERY, _GALLERY)]
+    train, query, gallery = roles
+    unmistakable = any(name.startswith("bounding_box_") for name in folders)
+    is_split = unmistakable or (gallery and (train or query)) or (train and (query or len(folders) == 1))
+    return roles if is_split else [None] * 3
+
+
+def _refuse_nested_splits(tree: Tree, root: str) -> None:
+    """Otherwise a folder of data sets would pass for a folder of people."""
+    for folder in sorted({name.rpartition("/")[0] for name in tree.under(root)}):
+        outer, *inner = folder.split("/")
+        if any(name.lower() in (*_TRAIN, *_QUERY) for name in inner):
+            raise ReidError(f"{tree.path / root} holds more than {outer}; give one data set's own folder")
 
 
 def _read_folder(tree: Tree, root: str, folder: str) -> Records:

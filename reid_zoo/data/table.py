@@ -91,27 +91,34 @@ def _read_cells(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     except UnicodeDecodeError as error:
         raise ReidError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     try:
-        columns, rows = _find_columns(text, path)
+        header, rows = _find_header(text, path)
+        columns = _columns(header)
         for line, row in rows:
+            if any(row[len(header) :]):
+                raise ReidError(
+                    f"{path}, line {line}: it has more cells than the header; quote any with commas"
+                )
             cells = {
                 name: _unquote(row[index]) if index < len(row) else "" for name, index in columns.items()
             }
-            if _columns(row) != columns:  # a header repeats where files were joined
+            if any("\n" in cell for cell in cells.values()):
+                raise ReidError(f"{path}, line {line}: a cell runs over several lines; is a quote left open?")
+            if row != header:  # it repeats where files were joined
                 yield line, cells
     except csv.Error as error:
         raise ReidError(f"{path} cannot be read as a CSV: {error}") from error
 
 
-def _find_columns(text: str, path: Path) -> tuple[dict[str, int], Iterator[Row]]:
+def _find_header(text: str, path: Path) -> tuple[list[str], Iterator[Row]]:
     """The right delimiter is the one that shows a header or, failing that, an image in the first cell."""
     for delimiter in _DELIMITERS:
         for _, row in islice(rows := _rows(text, delimiter), _TITLE_ROWS):
-            if {"path", "person"} <= (columns := _columns(row)).keys():
-                return columns, rows
+            if {"path", "person"} <= _columns(row).keys():
+                return row, rows
     for delimiter in _DELIMITERS:
         for _, row in islice(_rows(text, delimiter), 1):
             if 2 <= len(row) <= 3 and _locate(path.parent, row[0]):
-                return dict(zip(_HEADINGS, range(len(row)), strict=False)), _rows(text, delimiter)
+                return list(_HEADINGS)[: len(row)], _rows(text, delimiter)
     raise ReidError(f"{path} has no columns called path and person; give it the header path,person,camera")
 
 
@@ -149,7 +156,8 @@ def _find_image(folder: Path, cell: str, where: str) -> Path:
 def _camera(cells: dict[str, str], image: Path) -> str | None:
     if "camera" not in cells:
         return camera_in((image.name, image.parent.name))
-    return None if cells["camera"].lower() in _NO_CAMERA else camera_name(clean(cells["camera"]))
+    camera = re.sub(r"^(\d+)[.,]0+$", r"\1", clean(cells["camera"]))  # pandas writes 1.0 beside an empty cell
+    return None if camera.lower() in _NO_CAMERA else camera_name(camera)
 
 
 def _role(cells: dict[str, str], where: str) -> str:
