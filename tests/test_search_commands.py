@@ -1,0 +1,117 @@
+import json
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+from sites import TINY
+from typer.testing import CliRunner
+
+from reid_zoo import ReidError
+from reid_zoo.cli.main import app
+from reid_zoo.data.drawn import draw_people
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def answer(*arguments):
+    return json.loads(run(*arguments, "--json").stdout)
+
+
+def tags_of(page):
+    parser, tags = HTMLParser(), []
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(page.read_text())
+    return tags
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    draw_people("people", people=6, images=4, cameras=2)
+    run("index", "people", "--gallery", "g", "--model", TINY)
+
+
+def test_search_prints_filtered_results():
+    (found,) = answer("search", "people/p002/c1_001.jpg", "--gallery", "g", "-k", 3)
+    assert found["results"][0].items() >= {"person": "p002", "distance": 0}.items()
+    (found,) = answer("search", "people/p002", "-g", "g", "--pool", "mean", "--per-person", "--in-camera", 2)
+    assert sorted((m["person"], m["camera"]) for m in found["results"]) == [
+        (f"p00{n}", "c2") for n in range(1, 7)
+    ]
+    assert len(run("search", "people/p002", "-g", "g", "-k", 2, "--fast").stdout.splitlines()) == 1 + 4 * 2
+
+
+def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
+    run("gallery", "label", "g", '"><script>alert(1)</script>', "--person", "p001")
+    (tmp_path / "people/p003/c1_001.jpg").unlink()
+    run("search", "people/p001/c1_001.jpg", "-g", "g", "-k", 30, "--html", "out.html")
+    tags = tags_of(tmp_path / "out.html")
+    sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
+    assert len(sources) == 1 + 23
+    assert all(source.startswith("data:image/jpeg") for source in sources)
+    assert "script" not in dict(tags)
+    assert (tmp_path / "out.html").stat().st_mode & 0o077 == 0
+
+
+def test_a_bad_image_sets_the_exit_status(tmp_path):
+    (tmp_path / "people/p001/bad.jpg").write_text("no image")
+    shutil.copy("people/p001/c1_001.jpg", "people/p001/good.jpg")
+    result = run("index", "people", "-g", "g", "--json", status=1)
+    assert "bad.jpg" in result.stderr
+    assert json.loads(result.stdout).items() >= {"added": 1, "unchanged": 24, "failed": 1}.items()
+
+
+def test_calibrating_a_model_or_a_gallery_turns_distances_into_answers():
+    pair = ["people/p001/c1_001.jpg"] * 2
+    assert "reid-zoo calibrate" in run("compare", *pair, "--model", TINY).stderr
+    assert "reid-zoo calibrate" in run("identify", pair[0], "-g", "g").stderr
+    assert "Nothing is stored" in run("calibrate", TINY, "people").stderr
+    fitted = answer("calibrate", TINY, "people", "--rate", 0.2, "--out", "calibrated")
+    assert answer("compare", *pair, "--model", "calibrated")["threshold"] == fitted["threshold"]
+    assert answer("calibrate", "g", "--rate", 0.2)["threshold"] == fitted["threshold"]
+    assert "same person" in run("compare", *pair, "-g", "g").stdout
+    assert answer("identify", pair[0], "-g", "g")[0]["person"] == "p001"
+    assert "20% false matches" in run("gallery", "info", "g").stdout
+
+
+def test_a_gallery_is_looked_after(tmp_path):
+    assert answer("gallery", "remove", "g", "--person", "p001") == {"removed": 4, "entries": 20}
+    assert answer("gallery", "remove", "g", "--older-than", "30d")["removed"] == 0
+    assert [entry["id"] for entry in answer("gallery", "list", "g", "--limit", 2)] == [5, 6]
+    assert answer("gallery", "export", "g", "--out", "g.csv") == {"exported": 20}
+    shutil.rmtree("people/p002")
+    assert run("gallery", "reencode", "g", TINY, "--drop-missing").stderr.count("(p002)") == 4
+    assert answer("gallery", "info", "g").items() >= {"entries": 16, "cameras": {"c1": 8, "c2": 8}}.items()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("search people -g typo", "there is no gallery typo"),
+        ("search people -g g --html g", "end it in .html"),
+        ("search people -g g --since noon", "is no time"),
+        ("index nowhere -g typo", "does not exist"),
+        ("gallery remove g", "say which"),
+        ("gallery remove g --person p01", "no such entry or person"),
+        ("gallery remove g --older-than 3m", "is no age"),
+        ("gallery export g --out g", "the gallery itself"),
+        ("gallery export g --out g.xlsx", "end its name in"),
+        ("compare people people -g g", "two images"),
+    ],
+)
+def test_mistakes_are_explained_and_change_nothing(tmp_path, command, message):
+    with pytest.raises(ReidError, match=message):
+        run(*command.split())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["g", "people"]
+    assert answer("gallery", "info", "g")["entries"] == 24
+
+
+@pytest.mark.parametrize(("folder", "queries"), [((), 8), (("people",), 6), (("people/p001",), 2)])
+def test_the_demo_writes_a_page(tmp_path, folder, queries):
+    run("demo", *folder, "--model", TINY)
+    assert [tag for tag, _ in tags_of(tmp_path / "demo.html")].count("section") == queries
+    assert ("are drawn" in (tmp_path / "demo.html").read_text()) == (not folder)
