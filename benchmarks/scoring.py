@@ -1,6 +1,6 @@
 """Scoring and re-ranking beside torchreid's, at the size of Market-1501.
 
-    PYTHONPATH=deep-person-reid python benchmarks/scoring.py score|rerank [--features FILE.npz]
+    PYTHONPATH=deep-person-reid python benchmarks/scoring.py score|rerank|distractors [--features FILE.npz]
 
 torchreid is loaded file by file, so PyTorch is not needed. Build its compiled scorer first, with
 `python setup.py build_ext --inplace` in torchreid/metrics/rank_cylib. FILE.npz holds `query` and `gallery`
@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 from timing import median_seconds, report
 
-from reid_zoo.evaluation.metrics import score, score_distances
+from reid_zoo.evaluation.metrics import Comparison, score, score_distances
+from reid_zoo.evaluation.protocols import score_with_distractors
 from reid_zoo.retrieval.codes import binarize, normalize
 from reid_zoo.retrieval.distances import distances_between
 from reid_zoo.retrieval.rerank import rerank
@@ -53,13 +54,17 @@ def numbered(data, kind):
     return np.split(numbers, [len(data["query"])])
 
 
+def peak_gigabytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{peak / (2**30 if sys.platform == 'darwin' else 2**20):.2f}"
+
+
 def compare_scoring(query, gallery, labels):
     peer = torchreid_file("rank_cy*.so").evaluate_cy
     matrix, codes = distances_between(query, gallery), (binarize(query), binarize(gallery))
     ours, (cmc, mean_ap) = score_distances(matrix, *labels), peer(matrix, *labels, 50)
-    print(
-        f"rank-1 and step mAP: {ours.rank1:.3f}, {ours.map_step:.3f}; torchreid {100 * cmc[0]:.3f}, {100 * mean_ap:.3f}"
-    )
+    print(f"reid_zoo:  rank-1 {ours.rank1:.3f}, step mAP {ours.map_step:.3f}")
+    print(f"torchreid: rank-1 {100 * cmc[0]:.3f}, step mAP {100 * mean_ap:.3f}")
     jobs = {
         "a distance matrix": (lambda: score_distances(matrix, *labels), lambda: peer(matrix, *labels, 50)),
         "floats, with distances": (
@@ -71,7 +76,7 @@ def compare_scoring(query, gallery, labels):
             lambda: peer(distances_between(*codes), *labels, 50),
         ),
     }
-    times = {name: [median_seconds(job, repeats=1) for job in pair] for name, pair in jobs.items()}
+    times = {name: [median_seconds(job, repeats=3) for job in pair] for name, pair in jobs.items()}
     rows = [[name, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}x"] for name, (a, b) in times.items()]
     report(["scoring", "reid_zoo s", "torchreid s", "ratio"], rows)
 
@@ -96,26 +101,36 @@ def compare_reranking(query, gallery, labels):
         start = time.perf_counter()
         results = [*results[-1:], job()]
         seconds.append(time.perf_counter() - start)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**30 if sys.platform == "darwin" else 2**20
-        )
+        peak = peak_gigabytes()
         scores = score_distances(results[-1], *labels)
-        rows.append([name, f"{seconds[-1]:.1f}", f"{peak:.2f}", f"{scores.rank1:.2f}", f"{scores.map:.2f}"])
+        rows.append([name, f"{seconds[-1]:.1f}", peak, f"{scores.rank1:.2f}", f"{scores.map:.2f}"])
     rows = [[*row, f"{seconds[-1] / own:.1f}x"] for row, own in zip(rows, seconds, strict=True)]
     report(["re-ranking, with distances", "s", "peak GB", "rank-1", "mAP", "ratio"], rows)
     print(f"{np.mean(np.abs(results[0] - results[1]) < 1e-5):.4%} of the float distances agree to 1e-5")
 
 
+def time_distractors(query, gallery, labels):
+    """Random codes stand in for the 500,000 images, so this measures time and memory, never accuracy."""
+    codes, random = (binarize(query), binarize(gallery)), np.random.default_rng(0)
+    batches = (random.integers(256, size=(10_000, codes[0].shape[1]), dtype=np.uint8) for _ in range(50))
+    rows, start = [], time.perf_counter()
+    for count, scores in enumerate(score_with_distractors(Comparison.of(*codes, *labels), batches), 1):
+        if count in (1, 10, 50):
+            rows.append([f"{scores.gallery:,}", f"{time.perf_counter() - start:.1f}", peak_gigabytes()])
+    report(["gallery", "s", "peak GB"], rows)
+
+
 def main():
+    jobs = {"score": compare_scoring, "rerank": compare_reranking, "distractors": time_distractors}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("job", choices=["score", "rerank"])
+    parser.add_argument("job", choices=jobs)
     parser.add_argument("--features", type=Path)
     options = parser.parse_args()
     data = dict(np.load(options.features)) if options.features else made_up()
     labels = [*numbered(data, "people"), *numbered(data, "cameras")]
     query, gallery = (normalize(data.pop(side)) for side in SIDES)
     print(f"{len(query):,} queries, {len(gallery):,} gallery images, {query.shape[1]} dimensions")
-    (compare_scoring if options.job == "score" else compare_reranking)(query, gallery, labels)
+    jobs[options.job](query, gallery, labels)
 
 
 if __name__ == "__main__":

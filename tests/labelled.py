@@ -31,7 +31,7 @@ def site(
 
 def market(parent):
     root = parent / "Market-1501-v15.09.15"
-    site(root, ["0002", "0007"], "bounding_box_train/{person}_c{camera}s1_00045{shot}_03.jpg", (1, 2))
+    site(root, ["0002", "0007"], "bounding_box_train/{person}_c{camera}s1_000776_0{shot}.jpg", (1, 2))
     site(root, ["0001", "0003"], "query/{person}_c{camera}s1_001051_00.jpg", (1, 2))
     site(root, ["0001", "0003"], "gt_bbox/{person}_c{camera}s1_00105{shot}_00.jpg", (1, 2, 3))
     site(

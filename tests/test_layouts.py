@@ -80,6 +80,7 @@ def test_names_that_could_mislead(tmp_path, pattern, people, cameras):
         ("{person}{shot}.jpg", "cannot tell who is in .*0071.jpg; expected a folder per person"),
         ("cam{camera}/{person}{shot}.jpg", "cannot tell who is in"),
         ("day {camera}/{person}/{shot}.jpg", "whether day 1 or 007 is the person"),
+        ("day {shot}/{person}/c{camera}.jpg", "whether day 1 or 007 is the person"),
     ],
 )
 def test_unlabelled_or_ambiguous_folders_are_refused(tmp_path, pattern, message):
@@ -110,9 +111,10 @@ def test_other_files_are_refused(tmp_path, name, message):
 
 
 def test_a_stray_image_is_left_out_aloud(tmp_path, caplog):
-    labelled.write(labelled.site(tmp_path), {"overview.png": 0})
+    labelled.site(tmp_path / "export/crops")
+    labelled.write(tmp_path, {"cover.png": 0, "export/crops/overview.png": 0})
     assert labels(open_dataset(tmp_path).train) == SITE
-    assert "overview.png" in caplog.text
+    assert "cover.png" in caplog.text and "overview.png" in caplog.text
 
 
 @pytest.mark.parametrize("how", ["folder", "parent", "zip"])
@@ -142,7 +144,7 @@ def test_parts_of_market(tmp_path):
 
 def test_own_images_with_markets_names_are_not_market(tmp_path):
     for folder in ("bounding_box_train", "query", "bounding_box_test"):
-        labelled.site(tmp_path / "shop" / folder, ["0002", "0007"], "{person}_c{camera}s1_00000{shot}_00.jpg")
+        labelled.site(tmp_path / "shop" / folder, ["0002", "0007"], "{person}_c{camera}s1_001051_0{shot}.jpg")
     assert (open_dataset(tmp_path).name, sizes(open_dataset(tmp_path))) == ("shop", [8, 8, 8])
 
 

@@ -46,7 +46,7 @@ def test_streamed_distractors_score_as_if_they_stood_first_in_the_gallery(kind):
     (query, who, where), (gallery, people, cameras) = (naive.labelled(seed, kind=kind) for seed in (1, 2))
     batches = [naive.labelled(seed, 500, kind=kind)[0] for seed in (3, 4)]
     steps = protocols.score_with_distractors(
-        query, gallery, who, people, where, cameras, distractors=iter(batches)
+        Comparison.of(query, gallery, who, people, where, cameras), batches
     )
     for count, step in zip((1, 2), steps, strict=True):
         grown, strangers = np.concatenate([*batches[:count], gallery]), [99] * 500 * count

@@ -34,6 +34,7 @@ MESS = {
     "empty rows": lambda text: text.replace("\n", "\n\n,,\n"),
     "title": lambda text: "Crops, March; by person\nsep=,\n\n" + text,
     "spaces": lambda text: text.replace(",", " , "),
+    "no-break spaces": lambda text: text.replace(",Zoë Ng,", ",Zoë\u00a0Ng,", 1),
     "no header": lambda text: text.partition("\n")[2],
     "joined with itself": lambda text: text + text,
     "numbered cameras": lambda text: text.replace(",c1", ",1"),

@@ -49,7 +49,7 @@ class ReidImages(tfds.core.GeneratorBasedBuilder):
             yield key, {"image": record.encoded(), **texts}
 
 
-class _Benchmark(ReidImages, skip_registration=True):
+class _Benchmark(ReidImages, skip_registration=True):  # type: ignore[call-arg]
     """Its owners do not allow redistribution, so it is read from TFDS's `manual_dir`."""
 
     MANUAL_DOWNLOAD_INSTRUCTIONS = (

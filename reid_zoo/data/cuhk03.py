@@ -9,6 +9,7 @@ from PIL import Image
 
 from reid_zoo.data.records import CUHK03, CUHK03_NP, Dataset, Record, Records
 from reid_zoo.errors import ReidError
+from reid_zoo.progress import track
 
 FILE = "cuhk-03.mat"
 PLACES = (FILE, f"cuhk03_release/{FILE}")
@@ -68,7 +69,7 @@ def _read(path: Path, boxes: str) -> tuple[Records, tuple[frozenset[str], ...]]:
     try:
         with h5py.File(path, "r") as file:  # h5py gives MATLAB's axes in reverse
             for pair, cells in enumerate(file[boxes][()].ravel(), 1):
-                for row, columns in enumerate(file[cells][()].T, 1):
+                for row, columns in enumerate(track(file[cells][()].T, f"camera pair {pair}"), 1):
                     person = people[pair, row] = f"{len(people) + 1:04d}"
                     for column, cell in enumerate(columns, 1):
                         if (image := file[cell]).ndim == 3:

@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import replace
 
-from reid_zoo.data.labels import clean, read_labels
+from reid_zoo.data.labels import clean, read_labels, warn_unlabelled
 from reid_zoo.data.records import CUHK03_NP, JUNK, MARKET1501, Dataset, Record, Records
 from reid_zoo.data.tree import Tree, common_folder
 from reid_zoo.errors import ReidError
@@ -15,8 +15,8 @@ _TRAIN = ("bounding_box_train", "train", "training", "image_train")
 _QUERY = ("query", "queries", "probe", "image_query")
 _GALLERY = ("bounding_box_test", "gallery", "test", "testing", "image_test", "val", "valid", "validation")
 
-# Many people give their own images Market's names, so it is known by the first file of each of its folders.
-_MARKET_FILES = ("0002_c1s1_000451_03.jpg", "0001_c1s1_001051_00.jpg", "0001_c1s1_001051_03.jpg")
+# Many people give their own images Market's names, so it is known by one file from each of its folders.
+_MARKET_FILES = ("0002_c1s1_000776_01.jpg", "0001_c4s6_000810_00.jpg", "1501_c6s4_001902_01.jpg")
 _MARKET_DISTRACTOR = re.compile(r"0000_c\d+s\d+_\d+_\d+\.")
 _CUHK03_TRAIN_SIZES = {7365: "detected", 7368: "labeled"}
 _PUBLISHED_SIZES = {
@@ -27,10 +27,7 @@ _PUBLISHED_SIZES = {
 
 
 def read_folders(tree: Tree, boxes: str) -> Dataset:
-    root = common_folder(tree.images)
-    outer, _, last = root.rstrip("/").rpartition("/")
-    if last.lower() in _TRAIN:  # only the training folder is here
-        root = outer and f"{outer}/"
+    root = _find_root(tree)
     folders = _subfolders(tree, root)
     if {"detected", "labeled"} <= folders.keys():
         root = folders[boxes]
@@ -54,6 +51,20 @@ def read_folders(tree: Tree, boxes: str) -> Dataset:
     if is_split:
         _check_sizes(dataset)
     return dataset
+
+
+def _find_root(tree: Tree) -> str:
+    """The folder inside any enclosing ones, even if those hold a stray picture. Never `train` itself."""
+    root = common_folder(tree.images)
+    while len(folders := _subfolders(tree, root)) == 1:
+        (only,) = folders.values()
+        strays = [name for name in tree.under(root) if "/" not in name]
+        if not strays or len(strays) >= len(tree.under(only)):
+            break
+        warn_unlabelled(strays, str(tree.path / root))
+        root = only + common_folder(tree.under(only))
+    outer, _, last = root.rstrip("/").rpartition("/")
+    return (outer and f"{outer}/") if last.lower() in _TRAIN else root
 
 
 def _subfolders(tree: Tree, root: str) -> dict[str, str]:

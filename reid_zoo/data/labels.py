@@ -18,8 +18,8 @@ EXPECTED = (
 
 
 def clean(label: str) -> str:
-    """One form for a name whose accents macOS stores apart from their letters."""
-    return unicodedata.normalize("NFC", label).strip()
+    """One form for names that look the same: macOS stores accents apart, and spreadsheets vary spaces."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def read_labels(names: list[str], where: str) -> Labels:
@@ -32,11 +32,15 @@ def read_labels(names: list[str], where: str) -> Labels:
         labels = _from_camera_folders(nested, where)
     else:
         labels = _from_person_folders(nested, where)
-    if len(labels) < len(names):
-        example = next(name for name in names if name not in labels)
-        left_out = len(names) - len(labels)
-        logger.warning("%s: left out %d images that name no person, such as %r", where, left_out, example)
+    warn_unlabelled([name for name in names if name not in labels], where)
     return labels
+
+
+def warn_unlabelled(names: list[str], where: str) -> None:
+    if names:
+        logger.warning(
+            "%s: %d images name no person, such as %r, and get no label", where, len(names), names[0]
+        )
 
 
 def _from_file_names(names: list[str], where: str) -> Labels:
@@ -72,17 +76,21 @@ def _from_camera_folders(paths: dict[str, list[str]], where: str) -> Labels:
 
 def _from_person_folders(paths: dict[str, list[str]], where: str) -> Labels:
     labels: Labels = {name: (clean(parts[0]), camera_in(parts[:0:-1])) for name, parts in paths.items()}
-    if any(camera for _, camera in labels.values()) or any(len(parts) < 3 for parts in paths.values()):
+    pairs = {(parts[0], parts[1]) for parts in paths.values() if len(parts) > 2 and not camera_in(parts[1:2])}
+    if not pairs:
         return labels
-    # Subfolders that recur from person to person, such as `lobby`, are cameras.
-    pairs = {(parts[0], parts[1]) for parts in paths.values()}
     outer, inner = ({pair[level] for pair in pairs} for level in (0, 1))
-    if len(inner) == len(pairs):
-        return labels
-    if len(inner) > len(outer):
-        first, second = min(pairs)
+    first, second = min(pairs)
+    recurring = len(inner) < len(pairs)
+    if recurring and len(inner) > len(outer):
         raise ReidError(
             f"cannot tell whether {first} or {second} is the person in {where}/{first}/{second}; "
             "call the cameras' folders c1, c2, ... or give a CSV of path, person, camera"
         )
-    return {name: (clean(parts[0]), clean(parts[1])) for name, parts in paths.items()}
+    if not recurring or any(camera for _, camera in labels.values()):
+        logger.warning(
+            "%s: taking %r for a person, and %r for a folder of their images", where, first, second
+        )
+        return labels
+    # Subfolders that recur from person to person, such as `lobby`, are cameras.
+    return {name: (labels[name][0], clean(parts[1]) if parts[2:] else None) for name, parts in paths.items()}

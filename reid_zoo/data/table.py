@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -156,7 +157,10 @@ def _find_image(folder: Path, cell: str, where: str) -> Path:
 def _camera(cells: dict[str, str], image: Path) -> str | None:
     if "camera" not in cells:
         return camera_in((image.name, image.parent.name))
-    camera = re.sub(r"^(\d+)[.,]0+$", r"\1", clean(cells["camera"]))  # pandas writes 1.0 beside an empty cell
+    camera = clean(cells["camera"])
+    with suppress(ValueError, OverflowError):
+        if (number := float(camera)) == int(number):  # pandas writes 1.0 in a column with an empty cell
+            camera = str(int(number))
     return None if camera.lower() in _NO_CAMERA else camera_name(camera)
 
 

@@ -112,11 +112,7 @@ def evaluate(
 
     growth = {}
     if strangers:
-        options: dict[str, Any] = {
-            "distractors": features.of_strangers(strangers, seed),
-            "mixed": chosen.mixed,
-        }
-        for step in protocols.score_with_distractors(query, gallery, *chosen.labels, **options):
+        for step in protocols.score_with_distractors(comparison, features.of_strangers(strangers, seed)):
             added = step.gallery - len(gallery)
             if added % DISTRACTOR_STEP == 0 or added == len(strangers.images):
                 growth[added] = replace(step, junk=step.junk + dataset.junk)
@@ -156,6 +152,8 @@ def _check_request(labels: Labels, protocol: str, multi_query: str | None) -> No
         raise ReidError("nobody is seen under two cameras, so only the mixed protocol can score this data")
     if protocol == "mixed" and len(set(labels.gallery_people)) == len(labels.gallery_people):
         raise ReidError("nobody has a second image, so no query has a right answer")
+    if set(labels.query_people).isdisjoint(labels.gallery_people):
+        raise ReidError("no queried person is in the gallery; are people named alike on both sides?")
     if multi_query and protocol != "standard" and not (labels.same_camera_rule and labels.all_located):
         raise ReidError(
             "multi-query needs a camera for every image and people under two cameras; "

@@ -23,6 +23,8 @@ class Comparison:
     labels: Labels
     mixed: bool = False
     """Whether the queries are the gallery itself, so that none may answer itself."""
+    query: NDArray[Any] | None = None
+    """The queries' features, where distances come from nothing else."""
 
     @classmethod
     def of(
@@ -45,7 +47,7 @@ class Comparison:
             from reid_zoo.retrieval.rerank import Reranker
 
             return cls(Reranker(first, None if first is second else second).distances, labels, mixed)
-        return cls(lambda rows: distances_between(first[rows], second), labels, mixed)
+        return cls(lambda rows: distances_between(first[rows], second), labels, mixed, first)
 
     def matches(self) -> Iterator[tuple[slice, Matches]]:
         """Run after run of queries, with their matches."""

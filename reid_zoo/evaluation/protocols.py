@@ -84,21 +84,10 @@ def camera_matrices(comparison: Comparison) -> CameraMatrices:
     return CameraMatrices(labels.cameras, hits / divisor, precisions / divisor, queries.astype(np.int64))
 
 
-def score_with_distractors(
-    query: ArrayLike,
-    gallery: ArrayLike,
-    query_people: Any,
-    gallery_people: Any,
-    query_cameras: Any = None,
-    gallery_cameras: Any = None,
-    *,
-    distractors: Iterable[ArrayLike],
-    mixed: bool = False,
-) -> Iterator[Scores]:
+def score_with_distractors(comparison: Comparison, distractors: Iterable[ArrayLike]) -> Iterator[Scores]:
     """The scores as the gallery grows by each batch of strangers' features. One batch is held at a time."""
-    labels = query_people, gallery_people, query_cameras, gallery_cameras
-    comparison = Comparison.of(query, gallery, *labels, mixed=mixed)
-    (query,) = checked(query)
+    if (query := comparison.query) is None:
+        raise ReidError("distractors cannot be added to re-ranked or ready-made distances")
     parts = list(comparison.matches())
     added = 0
     for batch in distractors:

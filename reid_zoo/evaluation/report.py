@@ -81,11 +81,12 @@ def _examples(evaluation: Evaluation, order: NDArray[Any], outcomes: NDArray[np.
     """The first queries in `order`, each of another person."""
     first_of_person = np.unique(evaluation.comparison.labels.query_people[order], return_index=True)[1]
     return [
-        _ranking(evaluation, query, outcomes[query]) for query in order[np.sort(first_of_person)[:EXAMPLES]]
+        _ranking(evaluation, query, outcomes["ap"][query])
+        for query in order[np.sort(first_of_person)[:EXAMPLES]]
     ]
 
 
-def _ranking(evaluation: Evaluation, query: int, outcome: np.void) -> Ranking:
+def _ranking(evaluation: Evaluation, query: int, average_precision: float) -> Ranking:
     """The top results, with the first right answer in the last place if it is not among them."""
     distances = evaluation.comparison.distances(slice(query, query + 1))[0]
     (right,), (wrong,) = _verdicts(evaluation.comparison, np.array([query]))
@@ -99,7 +100,7 @@ def _ranking(evaluation: Evaluation, query: int, outcome: np.void) -> Ranking:
         verdict = "right" if right[item] else "wrong"
         results.append(_tile(evaluation.selection.gallery[item], f"#{place + 1}", distance, verdict))
     return Ranking(
-        _tile(evaluation.selection.query[query], "query", f"AP {100 * outcome['ap']:.1f}"), results
+        _tile(evaluation.selection.query[query], "query", f"AP {100 * average_precision:.1f}"), results
     )
 
 
