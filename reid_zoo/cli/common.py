@@ -1,10 +1,14 @@
 """Options and output that the commands share."""
 
 import json
+import logging
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from reid_zoo.errors import ReidError
 
 if TYPE_CHECKING:
     from reid_zoo.zoo.interface import ImageEncoder
@@ -16,6 +20,10 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a 
 
 
 def open_model(model: str) -> "ImageEncoder":
+    if model.startswith(("http://", "https://")):
+        from reid_zoo.serving.client import RemoteEncoder
+
+        return RemoteEncoder(model)
     from reid_zoo.zoo.registry import load
 
     return load(model)
@@ -45,3 +53,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 def note(message: object) -> None:
     """Tell the user something, on stderr."""
     typer.echo(printable(message), err=True)
+
+
+def run_app(app: typer.Typer) -> None:
+    """Run a command with logs on stderr, and turn a user's mistake into one line."""
+    logger = logging.getLogger("reid_zoo")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        app()
+    except (ReidError, OSError) as error:
+        note(f"error: {error}")
+        sys.exit(1)

@@ -1,12 +1,11 @@
-"""Gathers the commands, and turns a user's mistake into one line."""
+"""Gathers the commands."""
 
-import logging
-import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from reid_zoo.cli.common import note
-from reid_zoo.errors import ReidError
+from reid_zoo.cli.common import run_app
 
 app = typer.Typer(
     help="Person re-identification with bit-packed codes.",
@@ -15,17 +14,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in ():
-    app.add_typer(commands.app)
+for name in "search models identity gallery evaluate train site tune experiments serve".split():
+    if find_spec(f"reid_zoo.cli.{name}"):
+        app.add_typer(import_module(f"reid_zoo.cli.{name}").app)
 
 
 def main() -> None:
-    logger = logging.getLogger("reid_zoo")
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        app()
-    except (ReidError, OSError) as error:
-        note(f"error: {error}")
-        sys.exit(1)
+    run_app(app)

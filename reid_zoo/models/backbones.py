@@ -1,5 +1,6 @@
 """Pretrained feature extractors, and the input and pooling that every model shares."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -23,6 +24,7 @@ BACKBONES: dict[str, ResNet | DinoV2] = {
     "resnet50": ResNet("timm/resnet50.tv_in1k", (3, 4, 6, 3), bottleneck=True),
     "dinov2_small": DinoV2("facebook/dinov2-small", width=384, depth=12),
 }
+SUFFIX = "_backbone"  # marks the pretrained models within a network
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 
@@ -52,12 +54,12 @@ class Backbone:
     ) -> keras.Model:
         """The residual blocks [start:stop] as a model. Start 0 includes the stem."""
         design = BACKBONES[self.name]
-        x = inputs = keras.Input(shape, name=f"{name}_input")
+        x = inputs = keras.Input(shape, name=f"{name}{SUFFIX}_input")
         if isinstance(design, DinoV2):
             x, set_weights = design.features(x), set_dinov2_weights
         else:
             x, set_weights = self._resnet(design, x, start, stop), set_timm_weights
-        network = keras.Model(inputs, x, name=name)
+        network = keras.Model(inputs, x, name=name + SUFFIX)
         if pretrained:
             set_weights(network, _pretrained_tensors(design.repository))
         return network
@@ -96,6 +98,22 @@ def crop_part(x: Tensor, part: tuple[int, int], name: str) -> Tensor:
     rows = x.shape[1]
     top, bottom = round(part[0] * rows / HEIGHT), round(sum(part) * rows / HEIGHT)
     return layers.Cropping2D(((top, rows - max(bottom, top + 1)), (0, 0)), name=f"{name}_rows")(x)
+
+
+def apply_shared(network: keras.Model, crops: list[Tensor]) -> list[Tensor]:
+    """Run one network on every crop: as one batch if their sizes allow, so its batch norms see them all."""
+    if len(crops) == 1 or len({crop.shape for crop in crops}) > 1:
+        return [network(crop) for crop in crops]
+    return list(keras.ops.split(network(keras.ops.concatenate(crops)), len(crops)))
+
+
+def backbone_layers(network: keras.Model, inside: bool = False) -> Iterator[keras.Layer]:
+    """The layers of a network that came from a pretrained backbone."""
+    for layer in network.layers:
+        if isinstance(layer, keras.Model):
+            yield from backbone_layers(layer, inside or layer.name.endswith(SUFFIX))
+        elif inside:
+            yield layer
 
 
 def average_plus_max(x: Tensor, name: str) -> Tensor:

@@ -8,7 +8,14 @@ import numpy as np
 from keras import layers
 
 from reid_zoo.errors import ReidError
-from reid_zoo.models.backbones import Backbone, as_backbone, average_plus_max, crop_part, pixel_input
+from reid_zoo.models.backbones import (
+    Backbone,
+    apply_shared,
+    as_backbone,
+    average_plus_max,
+    crop_part,
+    pixel_input,
+)
 from reid_zoo.models.layers import Square, Tensor, WeightedConcatenate, WeightedSum
 from reid_zoo.models.partitions import equal
 from reid_zoo.models.resnet import batch_norm
@@ -44,11 +51,11 @@ def build_dfbp(
     body_network = _network(as_backbone(body_backbone), x, paper_input, pretrained, "body_network")
     part_network = _network(as_backbone(part_backbone), crops[0], paper_input, pretrained, "part_network")
 
-    def feature(network: keras.Model, crop: Tensor, name: str) -> Tensor:
-        return (layers.Identity(name=name) if paper_input else batch_norm(name, center=False))(network(crop))
+    def feature(pooled: Tensor, name: str) -> Tensor:
+        return (layers.Identity(name=name) if paper_input else batch_norm(name, center=False))(pooled)
 
-    body = feature(body_network, x, "body_feature")
-    parts = [feature(part_network, crop, f"subregion{k}_feature") for k, crop in enumerate(crops, 1)]
+    body = feature(body_network(x), "body_feature")
+    parts = [feature(p, f"subregion{k}_feature") for k, p in enumerate(apply_shared(part_network, crops), 1)]
     fused = WeightedConcatenate([eta, phi], name="fused")(
         [WeightedSum(alpha, name="part_feature")(parts), body]
     )
@@ -62,7 +69,7 @@ def _network(
     if paper_input:
         x = layers.Resizing(256, 256, name=f"{name}_resize")(x)
         x = layers.RandomCrop(224, 224, name=f"{name}_crop")(x)  # takes the centre outside training
-    x = backbone.build(f"{name}_backbone", x.shape[1:], pretrained)(x)
+    x = backbone.build(name, x.shape[1:], pretrained)(x)
     x = layers.GlobalAveragePooling2D(name=f"{name}_average")(x) if paper_input else average_plus_max(x, name)
     return keras.Model(inputs, x, name=name)
 
@@ -89,11 +96,6 @@ def build_verifier(width: int, dropout: float = DROPOUT) -> keras.Model:
     pair = [keras.Input((width,), name="f1"), keras.Input((width,), name="f2")]
     x = layers.Dropout(dropout, name="dropout")(Square(name="square")(pair))
     return keras.Model(pair, layers.Dense(2, kernel_initializer="zeros", name="logits")(x), name="verifier")
-
-
-def subregion_features(network: keras.Model) -> list[Tensor]:
-    """The symbolic p_1 ... p_n of a DFBP network."""
-    return list(network.get_layer("part_feature").input)
 
 
 def set_fusion_weights(

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras import layers, ops
 from numpy.typing import NDArray
-from PIL import Image
 
 from reid_zoo.models.layers import Shape, Tensor, serializable
 
@@ -106,7 +105,6 @@ def set_dinov2_weights(network: keras.Model, tensors: dict[str, NDArray[Any]]) -
 
 def _resize_positions(positions: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
     side = round(len(positions) ** 0.5)
-    planes = (Image.fromarray(plane.reshape(side, side)) for plane in positions.T.copy())
-    return np.dstack(
-        [np.asarray(plane.resize((columns, rows), Image.Resampling.BICUBIC)) for plane in planes]
+    return ops.convert_to_numpy(
+        ops.image.resize(positions.reshape(side, side, -1), (rows, columns), "bicubic")
     )

@@ -34,7 +34,7 @@ def build_fusion(
     features = []
     for region, x in {"body": trunk, **regions}.items():
         if unshared_blocks:
-            x = backbone.build(f"{region}_branch", x.shape[1:], pretrained, start=-unshared_blocks)(x)
+            x = backbone.build(region, x.shape[1:], pretrained, start=-unshared_blocks)(x)
         x = layers.Dense(branch_width, use_bias=False, name=f"{region}_reduce")(average_plus_max(x, region))
         features.append(batch_norm(f"{region}_neck", center=False)(x))
     joined = layers.Concatenate(name="joined")(features)

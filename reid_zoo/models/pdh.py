@@ -1,13 +1,21 @@
 """Part-based Deep Hashing (Zhu et al., 2017): a network and a hash layer for each part."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
 from keras import layers
 
 from reid_zoo.errors import ReidError
-from reid_zoo.models.backbones import Backbone, as_backbone, average_plus_max, crop_part, pixel_input
+from reid_zoo.models.backbones import (
+    Backbone,
+    apply_shared,
+    as_backbone,
+    average_plus_max,
+    crop_part,
+    pixel_input,
+)
 from reid_zoo.models.layers import Interleave
 from reid_zoo.models.partitions import WIDTH, resolve
 from reid_zoo.models.resnet import batch_norm
@@ -27,21 +35,20 @@ def build_pdh(
     parts = resolve(partition)
     if bits_per_part < 1 or bits_per_part * len(parts) % 8:
         raise ReidError(f"{len(parts)} parts of {bits_per_part} bits do not fill whole bytes")
-    branches = [
-        _branch(as_backbone(backbone), bits_per_part, pretrained, f"branch{k + 1}")
-        for k in range(1 if share_weights else len(parts))
-    ]
     image, x = pixel_input()
-    codes = []
-    for k, part in enumerate(parts):
-        hashed = branches[k % len(branches)](crop_part(x, part, f"part{k + 1}"))
-        # Centring balances the bits. Each part has its own mean, even under shared weights.
-        codes.append(batch_norm(f"part{k + 1}_code", center=False)(hashed))
+    crops = [crop_part(x, part, f"part{k}") for k, part in enumerate(parts, 1)]
+    branch = partial(_branch, as_backbone(backbone), bits_per_part, pretrained)
+    if share_weights:
+        hashed = apply_shared(branch("branch"), crops)
+    else:
+        hashed = [branch(f"branch{k}")(crop) for k, crop in enumerate(crops, 1)]
+    # Centring balances the bits. Each part has its own mean, even under shared weights.
+    codes = [batch_norm(f"part{k}_code", center=False)(x) for k, x in enumerate(hashed, 1)]
     return keras.Model(image, Interleave(name="code")(codes), name=name)
 
 
 def _branch(backbone: Backbone, bits: int, pretrained: bool, name: str) -> keras.Model:
     part = keras.Input((None, WIDTH, 3), name=f"{name}_input")
-    features = backbone.build(f"{name}_backbone", part.shape[1:], pretrained)(part)
+    features = backbone.build(name, part.shape[1:], pretrained)(part)
     hashed = layers.Dense(bits, use_bias=False, name=f"{name}_hash")(average_plus_max(features, name))
     return keras.Model(part, hashed, name=name)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from reid_zoo.data.images import ImageSource, Pixels, describe, read_image
 from reid_zoo.errors import ImageError, ReidError, unknown_name
 from reid_zoo.files import cache_dir, staged
+from reid_zoo.retrieval.threads import core_count
 
 if TYPE_CHECKING:
     from reid_zoo.zoo.encoder import Encoder
@@ -122,8 +123,7 @@ def _map_images(
                 results.append(error)
         return results
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS, len(sources))
+    threads = min(core_count(), _MAX_THREADS, len(sources))
     if threads <= 1:
         for position in range(len(sources)):
             yield from process([position])

@@ -5,6 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from reid_zoo.data.cameras import camera_name
+
 OFFSETS, SCALES = "site/offsets", "site/scales"
 
 
@@ -17,5 +19,6 @@ class SiteCorrection:
     scales: NDArray[Any]
 
     def apply(self, output: NDArray[Any], camera: str | None) -> NDArray[Any]:
-        row = self.cameras.index(camera) + 1 if camera in self.cameras else 0
+        name = camera and camera_name(camera)
+        row = self.cameras.index(name) + 1 if name in self.cameras else 0
         return (output - self.offsets[row]) * self.scales[row]

@@ -1,0 +1,150 @@
+"""Training steps under a tf.distribute strategy, fed from tensorflow-datasets through tf.data."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from reid_zoo.data.images import Pixels, read_image
+from reid_zoo.data.records import Dataset
+from reid_zoo.data.tfds import training_examples
+from reid_zoo.errors import ReidError
+from reid_zoo.progress import track
+from reid_zoo.training.batches import Batch
+from reid_zoo.training.objective import Objective
+
+
+@cache  # a process can join a cluster only once
+def default_strategy() -> tf.distribute.Strategy:
+    """Every worker that TF_CONFIG names, else every visible GPU, else the one device there is."""
+    if os.environ.get("TF_CONFIG"):
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if len(tf.config.list_logical_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+def default_precision() -> str:
+    """Mixed precision where the hardware computes it natively; emulated, it is slower than float32."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        oldest = min(
+            tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,)) for gpu in gpus
+        )
+        return "mixed_bfloat16" if oldest >= (8,) else "mixed_float16" if oldest >= (7,) else "float32"
+    cpuinfo = Path("/proc/cpuinfo")
+    native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    return "mixed_bfloat16" if native and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" else "float32"
+
+
+class TensorFlowRunner:
+    """Any number of replicas take the same step as one: batch norms and mining span the global batch."""
+
+    def __init__(self, strategy: tf.distribute.Strategy | None = None, precision: str | None = None) -> None:
+        self._strategy = strategy or default_strategy()
+        self._forward: dict[keras.Model, Callable[[Pixels], tf.Tensor]] = {}
+        self.precision = precision or os.environ.get("REID_ZOO_PRECISION") or default_precision()
+        self.replicas = int(self._strategy.num_replicas_in_sync)
+        self.is_chief = bool(self._strategy.extended.should_checkpoint) if self.replicas > 1 else True
+        device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+        self.description = f"TensorFlow {tf.__version__} on {self.replicas} {device} in {self.precision}"
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self._strategy.scope()
+
+    def decode(self, dataset: Dataset, pixels: Pixels) -> None:
+        chunks = training_examples(dataset).batch(256).as_numpy_iterator()
+        encoded = (image for chunk in chunks for image in chunk["image"])
+        for row, image in enumerate(track(encoded, "decoding", total=len(pixels), unit="image")):
+            pixels[row] = read_image(image, pixels.shape[1:3], dataset.train[row].name)
+
+    def steps(
+        self,
+        objective: Objective,
+        optimizer: keras.Optimizer,
+        pixels: Pixels,
+        batch_at: Callable[[int], Batch],
+        steps: range,
+    ) -> Iterator[dict[str, Any]]:
+        if self.replicas > 1:
+            self._require_same_step(steps.start)
+            _synchronize_batch_norms(objective.network)
+
+        def replica_step(batch: Batch) -> dict[str, tf.Tensor]:
+            context = tf.distribute.get_replica_context()
+            # Between workers, all_gather refuses a tensor that comes straight from the arguments.
+            gather = (
+                (lambda x: context.all_gather(tf.identity(x), axis=0)) if self.replicas > 1 else tf.identity
+            )
+            with tf.GradientTape() as tape:
+                terms = objective(batch, gather)
+                share = optimizer.scale_loss(
+                    terms["loss"] / self.replicas
+                )  # the optimizer sums over replicas
+            variables = objective.trainable_variables
+            optimizer.apply(tape.gradient(share, variables, unconnected_gradients="zero"), variables)
+            return terms
+
+        @tf.function(autograph=False)
+        def step(batch: Batch) -> dict[str, tf.Tensor]:
+            return self._strategy.experimental_local_results(self._strategy.run(replica_step, (batch,)))[0]
+
+        batches = iter(self._strategy.distribute_datasets_from_function(_shares(pixels, batch_at, steps)))
+        for _ in steps:
+            yield step(next(batches))
+
+    def settle(self) -> None:
+        """Steps update the variables in place."""
+
+    def predict(self, network: keras.Model, batches: Sequence[Pixels]) -> NDArray[Any]:
+        if network not in self._forward:
+            signature = [tf.TensorSpec(network.inputs[0].shape, tf.uint8)]
+            self._forward = {
+                network: tf.function(lambda x: network(x, training=False), signature, autograph=False)
+            }
+        return np.concatenate([tf.cast(self._forward[network](batch), tf.float32) for batch in batches])
+
+    def _require_same_step(self, step: int) -> None:
+        mine = self._strategy.run(lambda: tf.constant([float(step)]))
+        if len(set(self._strategy.gather(mine, axis=0).numpy())) > 1:
+            raise ReidError(
+                "the workers found different checkpoints; give them all the same shared --out folder"
+            )
+
+
+def _shares(
+    pixels: Pixels, batch_at: Callable[[int], Batch], steps: range
+) -> Callable[[Any], tf.data.Dataset]:
+    """Every worker draws the same global batches, and reads only its own replicas' rows."""
+
+    def dataset_for(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        local = context.num_replicas_in_sync // context.num_input_pipelines
+
+        def generate() -> Iterator[Batch]:
+            for batch in map(batch_at, steps):
+                for replica in range(
+                    context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local
+                ):
+                    share = {
+                        name: np.split(x, context.num_replicas_in_sync)[replica] for name, x in batch.items()
+                    }
+                    yield {**share, "images": pixels[share["index"]]}
+
+        signature = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in next(generate()).items()}
+        return tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2 * local)
+
+    return dataset_for
+
+
+def _synchronize_batch_norms(model: keras.Model) -> None:
+    for layer in model.layers:
+        if isinstance(layer, keras.Model):
+            _synchronize_batch_norms(layer)
+        elif isinstance(layer, keras.layers.BatchNormalization):
+            layer.synchronized = True

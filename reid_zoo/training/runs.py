@@ -1,0 +1,76 @@
+"""A run's folder: its recipe, log and checkpoint, and at the end its model."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from reid_zoo.errors import ReidError
+from reid_zoo.files import require_unused, staged
+from reid_zoo.training.recipes import Recipe
+from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo.storage import CARD
+
+
+class RunFolder:
+    """`inputs` identifies the data and the models that the run started from. Only a `writer` writes."""
+
+    def __init__(self, folder: Path, recipe: Recipe, inputs: dict[str, Any], writer: bool) -> None:
+        self._folder, self._writer = folder, writer
+        self._checkpoint = folder / "checkpoint.safetensors"
+        files = {"recipe.json": recipe.to_json(), "inputs.json": json.dumps(inputs, indent=2) + "\n"}
+        if (folder / "inputs.json").is_file():
+            for name, text in files.items():
+                if (folder / name).read_text() != text:
+                    raise ReidError(
+                        f"{folder} holds a run with another {name}; repeat its command or pick a new folder"
+                    )
+        elif writer:
+            require_unused(folder)
+            with staged(folder) as staging:
+                staging.mkdir()
+                for name, text in files.items():
+                    (staging / name).write_text(text)
+
+    @property
+    def finished(self) -> bool:
+        return (self._folder / CARD).exists()
+
+    def restore(self, variables: Sequence[keras.Variable]) -> int:
+        """Load the checkpoint if there is one, and return how many steps it had done."""
+        if not self._checkpoint.exists():
+            return 0
+        try:
+            arrays = load_file(self._checkpoint)
+            for index, variable in enumerate(variables):
+                variable.assign(arrays[str(index)])
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise ReidError(
+                f"{self._checkpoint} is damaged or from other hardware; delete it to start over"
+            ) from error
+        return int(arrays["step"])
+
+    def checkpoint(self, variables: Sequence[keras.Variable], step: int) -> None:
+        if self._writer:
+            arrays = {
+                str(index): np.array(variable.numpy(), order="C") for index, variable in enumerate(variables)
+            }
+            with staged(self._checkpoint) as staging:
+                save_file({**arrays, "step": np.array(step)}, staging)
+
+    def log(self, entry: dict[str, Any]) -> None:
+        if self._writer:
+            with (self._folder / "log.jsonl").open("a") as file:
+                print(json.dumps(entry), file=file)
+
+    def finish(self, model: Encoder) -> None:
+        if self._writer:
+            for name, content in model.files().items():  # the card comes last, and marks the run as finished
+                with staged(self._folder / name) as staging:
+                    staging.write_bytes(content)
+            self._checkpoint.unlink(missing_ok=True)
