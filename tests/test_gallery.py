@@ -177,18 +177,18 @@ def test_pixels_are_stored_only_on_request(gallery, crops):
 
 
 def test_what_is_removed_is_gone_from_the_files(gallery, crops):
-    codes = random_codes(3000)
-    order = np.random.default_rng(0).permutation(3000)
-    names = [f"{'SECRET' if n % 3 else 'public'}-{n}" for n in order]
+    codes = random_codes(20_000)  # enough page splits that SQLite's secure_delete alone leaves names behind
+    order = np.random.default_rng(0).permutation(len(codes))
+    names = [f"{'public' if n % 2 else 'SECRET'}-{n}" for n in order]
     secret = [name for name in names if name.startswith("SECRET")]
     gallery.add_codes(codes, gallery.fingerprint, names, source=names)
     Gallery(gallery.path, keep_crops=True).add(crops[0], secret[0], "SECRET camera")
-    assert gallery.remove(person=secret) == 2001
+    assert gallery.remove(person=secret) == 10_001
     assert list(gallery.path.parent.iterdir()) == [gallery.path]
     content = gallery.path.read_bytes()
     assert b"SECRET" not in content
     assert crops[0].read_bytes()[700:760] not in content
-    assert [code.tobytes() in content for code in codes[:300]] == [n % 3 == 0 for n in order[:300]]
+    assert [code.tobytes() in content for code in codes[:300]] == [n % 2 == 1 for n in order[:300]]
 
 
 def test_removal_by_age_counts_from_the_adding_where_there_is_no_time(gallery):

@@ -150,7 +150,7 @@ def test_threads_search_while_others_add():
 def test_a_read_only_install_caches_its_kernels_and_survives_a_fork(tmp_path):
     package = Path(reid_zoo.__file__).parent
     shutil.copytree(package, tmp_path / "reid_zoo", ignore=shutil.ignore_patterns("__pycache__", "weights"))
-    (tmp_path / "reid_zoo/retrieval/__pycache__").touch()  # in the way even of root
+    (tmp_path / "reid_zoo/retrieval/kernels/__pycache__").touch()  # in the way even of root
     script = """
 import os, signal, numpy as np, reid_zoo
 index = reid_zoo.HammingIndex(2048, threads=2)
@@ -166,4 +166,4 @@ os.wait()
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
     environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
     assert run_python(script, cwd=tmp_path, env=environment) == "49000\n"
-    assert list(tmp_path.rglob("kernels.scan*.nbi"))
+    assert list(tmp_path.rglob("plain.scan*.nbi"))

@@ -16,7 +16,7 @@ from reid_zoo.data.images import Images, ImageSource, list_images
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.retrieval import identity
-from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration, calibrate, sample_people
+from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration
 from reid_zoo.retrieval.entries import Entry, Filter, Match, Time, Times
 from reid_zoo.retrieval.hamming import as_codes, check_count
 from reid_zoo.retrieval.labelling import File, list_files
@@ -230,12 +230,7 @@ class Gallery:
             calibration = identity.calibrate_on(self.model, data, false_match_rate)
         else:
             with self._store.open() as tables:
-                rows = tables.select(Filter(named_only=True))
-                rows = rows[np.sort(np.concatenate(sample_people(rows["person"].tolist())))]
-                codes = np.concatenate([codes[np.isin(r["id"], rows["id"])] for r, codes in tables.chunks()])
-                cameras = map(tables.names("camera").get, rows["camera"].tolist())
-            source = f"the entries of {self.path.name}"
-            calibration = calibrate(codes, rows["person"].tolist(), cameras, false_match_rate, source)
+                calibration = identity.calibrate_entries(tables, false_match_rate, self.path.name)
         self.calibration = calibration
         return calibration
 

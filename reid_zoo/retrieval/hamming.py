@@ -45,7 +45,7 @@ def hamming_distances(queries: ArrayLike, codes: ArrayLike) -> NDArray[np.int32]
     left, right = as_words(as_codes(queries, codes.shape[1] * 8)), as_words(codes)
     if len(left) * right.size < _WORTH_COMPILING:
         return np.bitwise_count((left[:, None] ^ right).view(np.uint64)).sum(axis=2, dtype=np.int32)
-    from reid_zoo.retrieval.kernels import measure_rows
+    from reid_zoo.retrieval.kernels.plain import measure_rows
 
     distances = np.empty((len(left), len(right)), np.int32)
     measure_rows(left, right, distances)
@@ -54,7 +54,7 @@ def hamming_distances(queries: ArrayLike, codes: ArrayLike) -> NDArray[np.int32]
 
 def rank_by_distance(distances: NDArray[Any]) -> NDArray[np.int64]:
     """Each row's positions [Q, N] from nearest to farthest, ties by position, by the paper's bucket sort."""
-    from reid_zoo.retrieval.kernels import bucket_sort
+    from reid_zoo.retrieval.kernels.plain import bucket_sort
 
     if distances.ndim != 2 or distances.dtype.kind not in "iu":
         raise ReidError(f"expected whole distances [Q, N], not {distances.dtype} {distances.shape}")

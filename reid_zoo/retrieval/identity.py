@@ -5,6 +5,8 @@ import uuid
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from reid_zoo.data.images import ImageSource, list_images
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.records import cameras_of, people_of, sources_of
@@ -69,6 +71,15 @@ def calibrate_on(
     records = [records[position] for group in sample_people(people_of(records)) for position in group]
     codes = model.encode(sources_of(records), camera=cameras_of(records))
     return calibrate(codes, people_of(records), cameras_of(records), false_match_rate, dataset.name)
+
+
+def calibrate_entries(tables: Tables, false_match_rate: float, name: str) -> Calibration:
+    """Calibrate on a gallery's entries that have a person."""
+    rows = tables.select(Filter(named_only=True))
+    rows = rows[np.sort(np.concatenate(sample_people(rows["person"].tolist())))]
+    codes = np.concatenate([codes[np.isin(chunk["id"], rows["id"])] for chunk, codes in tables.chunks()])
+    cameras = map(tables.names("camera").get, rows["camera"].tolist())
+    return calibrate(codes, rows["person"].tolist(), cameras, false_match_rate, f"the entries of {name}")
 
 
 def compare(

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reid_zoo.errors import ReidError
-from reid_zoo.retrieval import kernels
 from reid_zoo.retrieval.codes import Codes, prefix_length
 from reid_zoo.retrieval.hamming import (
     MAX_BITS,
@@ -19,13 +18,15 @@ from reid_zoo.retrieval.hamming import (
     check_count,
     rank_by_distance,
 )
-from reid_zoo.retrieval.kernels import BLOCK, ID_BITS, ID_MASK, Words
+from reid_zoo.retrieval.kernels.leaders import ID_BITS, ID_MASK, KEYS, NO_KEY, empty_leaders
+from reid_zoo.retrieval.kernels.plain import BLOCK, ROWS, measure_blocks, rescore, scan
+from reid_zoo.retrieval.kernels.simd import Words, empty_vectors
+from reid_zoo.retrieval.kernels.sliced import scan_sliced
 from reid_zoo.retrieval.threads import core_count, run_shares
 
 PREFIX_BITS = 256
 SHORTLIST = 1000
 
-_NO_KEY = NO_DISTANCE << ID_BITS | ID_MASK
 _SLICED_FROM = 10  # this many queries repay slicing the blocks
 _WORDS_PER_THREAD = 1 << 19  # less work does not repay waking a thread
 _KEYS_AT_ONCE = 1 << 22  # bounds the working memory of a batch of queries
@@ -115,7 +116,7 @@ class HammingIndex:
         shortlist = max(check_count(shortlist, "shortlist"), 10 * k)
         coarse = not exact and prefix < self._words and shortlist < size
         keep = min(shortlist if coarse else k, size)
-        by_buckets = not coarse and keep > max(BLOCK, size // 100)  # so large a heap would be slower
+        by_buckets = not coarse and keep > max(BLOCK, size // 50)  # beyond this, sorting everything is faster
         distances = np.full((len(queries), k), NO_DISTANCE, np.int32)
         ids = np.full((len(queries), k), -1, np.int64)
         step = max(1, min(1024, _KEYS_AT_ONCE // max(1, size if by_buckets else keep * self.threads)))
@@ -126,7 +127,7 @@ class HammingIndex:
             elif coarse:
                 keys = self._best_keys(runs, batch[:, :prefix].copy(), keep, mask)
                 for run in runs:
-                    kernels.rescore(*run, batch, keys)
+                    rescore(*run, batch, keys)
                 found = _unpack(keys, k)
             else:
                 found = _unpack(self._best_keys(runs, batch, keep, mask), k)
@@ -140,14 +141,14 @@ class HammingIndex:
         return self._ranked(runs, as_words(as_codes(codes, self.bits)), _size(runs), np.empty(0, bool))
 
     def _best_keys(self, runs: tuple[_Run, ...], queries: Words, k: int, mask: NDArray[np.bool_]) -> Words:
-        scan = kernels.scan_sliced if len(queries) >= _SLICED_FROM else kernels.scan
+        kernel = scan_sliced if len(queries) >= _SLICED_FROM else scan
         shares = self._shares(runs, queries)
 
         def search_share(share: int) -> Words:
-            heaps = np.full((len(queries), k), _NO_KEY)
+            leaders = empty_leaders(len(queries), k)
             for run in _share_of(runs, share, shares):
-                scan(*run, mask, queries, heaps)
-            return heaps
+                kernel(*run, mask, queries, leaders)
+            return leaders[:, KEYS:]
 
         keys = np.concatenate(run_shares(search_share, shares), axis=1)
         return np.ascontiguousarray(np.partition(keys, k - 1, axis=1)[:, :k])
@@ -158,7 +159,7 @@ class HammingIndex:
 
         def measure_share(share: int) -> None:
             for run in _share_of(runs, share, shares):
-                kernels.measure_blocks(*run, queries, distances)
+                measure_blocks(*run, queries, distances)
 
         run_shares(measure_share, shares)
         kept = distances[:, mask] if len(mask) else distances
@@ -169,7 +170,7 @@ class HammingIndex:
         return max(1, min(self.threads, _size(runs) * queries.size // _WORDS_PER_THREAD))
 
     def _allocate(self, codes: int) -> Words:
-        vectors = kernels.empty_vectors(-(-codes // BLOCK) * self._words * kernels.ROWS)
+        vectors = empty_vectors(-(-codes // BLOCK) * self._words * ROWS)
         return vectors.reshape(-1, self._words, BLOCK)
 
 
@@ -198,4 +199,4 @@ def _as_mask(allowed: ArrayLike | None, size: int) -> NDArray[np.bool_]:
 
 def _unpack(keys: Words, k: int) -> Neighbours:
     keys = np.sort(keys, axis=1)[:, :k]
-    return (keys >> ID_BITS).astype(np.int32), np.where(keys == _NO_KEY, -1, keys & ID_MASK)
+    return (keys >> ID_BITS).astype(np.int32), np.where(keys == NO_KEY, -1, keys & ID_MASK)

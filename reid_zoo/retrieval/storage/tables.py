@@ -8,7 +8,7 @@ import json
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -156,11 +156,11 @@ class Tables:
         if wanted.ids is not None:
             mask &= np.isin(rows["id"], wanted.ids)
         if wanted.people is not None:
-            mask &= np.isin(rows["person"], [self._number("person", name) or -1 for name in wanted.people])
+            mask &= _among(rows["person"], [self._number("person", name) for name in wanted.people])
         if wanted.cameras is not None:
             spellings = set(map(camera_name, wanted.cameras))
             numbers = [n for n, name in self.names("camera").items() if camera_name(name) in spellings]
-            mask &= np.isin(rows["camera"], numbers)
+            mask &= _among(rows["camera"], numbers)
         if wanted.since is not None:
             mask &= rows["time"] >= wanted.since
         if wanted.until is not None:
@@ -249,6 +249,14 @@ class Tables:
         if len(rows):
             chunk = (int(rows["id"][-1]), rows.tobytes(), codes.tobytes())
             self._db.execute("INSERT INTO chunks VALUES (?, ?, ?)", chunk)
+
+
+def _among(column: NDArray[Any], numbers: Sequence[int | None]) -> Mask:
+    """`np.isin` for the numbers of names, by a look-up that is several times as fast."""
+    known = [number for number in numbers if number]
+    wanted = np.zeros(max(known, default=NOBODY) + 2, bool)
+    wanted[known] = True
+    return wanted.take(column, mode="clip")
 
 
 def _pack(text: str | None) -> bytes | None:

@@ -1,21 +1,22 @@
-"""A vector of eight 64-bit words for numba. LLVM lowers it to AVX-512, AVX2 or NEON, as the processor has.
-
-numba's cache watches only the file that holds a kernel: after a change here, touch kernels.py.
-"""
+"""A vector of eight 64-bit words for numba, which LLVM lowers to AVX-512, AVX2 or NEON."""
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import models, overload, register_jitable, register_model
+from numpy.typing import NDArray
 
 # numba's stubs know neither the options nor the calling convention used here.
 njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic
+
+Words = NDArray[np.int64]
 
 LANES = 8
 _WORD = ir.IntType(64)
@@ -33,6 +34,14 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """A part of a kernel. It allocates nothing, so it can do without numba's atomic reference counts."""
     return njit(function, forceinline=True, _nrt=False)
+
+
+@register_jitable
+def empty_vectors(count: int) -> Words:
+    """Room for this many vectors, each on one cache line."""
+    memory = np.empty((count + 1) * LANES, np.int64)
+    skip = -np.int64(memory.ctypes.data) % 64 // 8
+    return memory[skip : skip + count * LANES].reshape(count, LANES)
 
 
 class VectorType(types.Type):
