@@ -20,8 +20,8 @@ from reid_zoo.retrieval.hamming import (
 )
 from reid_zoo.retrieval.kernels.leaders import ID_BITS, ID_MASK, KEYS, NO_KEY, empty_leaders
 from reid_zoo.retrieval.kernels.plain import BLOCK, ROWS, measure_blocks, rescore, scan
-from reid_zoo.retrieval.kernels.simd import Words, empty_vectors
 from reid_zoo.retrieval.kernels.sliced import scan_sliced
+from reid_zoo.retrieval.simd import Words, empty_vectors
 from reid_zoo.retrieval.threads import core_count, run_shares
 
 PREFIX_BITS = 256

@@ -3,7 +3,7 @@
 import numpy as np
 
 from reid_zoo.retrieval.hamming import MAX_BITS, NO_DISTANCE
-from reid_zoo.retrieval.kernels.simd import (
+from reid_zoo.retrieval.simd import (
     Words,
     inline,
 )

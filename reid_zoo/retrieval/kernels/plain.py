@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.retrieval.kernels.leaders import BAR, ID_BITS, ID_MASK, offer
-from reid_zoo.retrieval.kernels.simd import (
+from reid_zoo.retrieval.simd import (
     LANES,
     Words,
     inline,

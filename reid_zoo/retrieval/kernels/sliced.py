@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.retrieval.kernels.leaders import BAR, offer
 from reid_zoo.retrieval.kernels.plain import BLOCK, ROWS, distance_at, scan
-from reid_zoo.retrieval.kernels.simd import (
+from reid_zoo.retrieval.simd import (
     LANES,
     Words,
     empty_vectors,
