@@ -22,6 +22,12 @@ def check_page_name(path: StrPath) -> None:
         raise ReidError(f"{path} is no name for a page; end it in .html")
 
 
+def match_tile(rank: int, match: Match, picture: str | None) -> Tile:
+    time = f"{match.time.astimezone():%y-%m-%d %H:%M}" if match.time else None
+    details = (*_caption(match.person, match.camera, match.source), time)
+    return Tile(picture, f"{rank}: {match.distance} bits", details, match.source)
+
+
 def write_results(
     path: StrPath,
     gallery: Gallery,
@@ -38,9 +44,7 @@ def write_results(
         return thumbnail(gallery.picture(id))
 
     def tile(rank: int, match: Match, person: str | None) -> Tile:
-        time = f"{match.time.astimezone():%y-%m-%d %H:%M}" if match.time else None
-        details = (*_caption(match.person, match.camera, match.source), time)
-        plain = Tile(picture(match.id), f"{rank}: {match.distance} bits", details, match.source)
+        plain = match_tile(rank, match, picture(match.id))
         if person not in people or match.person is None:
             return plain
         return replace(plain, verdict="right" if match.person == person else "wrong")

@@ -1,6 +1,7 @@
 """What a gallery holds, and how a part of it is chosen."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime
@@ -77,12 +78,12 @@ def _listed(values: Any) -> list[Any] | None:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def to_seconds(time: Time | None) -> float:
-    """Unix seconds, or NaN for None. A time with no zone is local."""
+def to_seconds(time: Any) -> float:
+    """A `Time` as Unix seconds, or NaN for None. One with no zone is local."""
     try:
         if time is None:
             return math.nan
-        if isinstance(time, Real):
+        if isinstance(time, Real) or re.fullmatch(r"\d{9,}(\.\d*)?", str(time)):  # 20260531 is a date
             return datetime.fromtimestamp(float(time), UTC).timestamp()
         return (time if isinstance(time, datetime) else datetime.fromisoformat(str(time))).timestamp()
     except (ValueError, OverflowError, OSError) as error:

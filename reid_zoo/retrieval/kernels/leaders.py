@@ -3,10 +3,7 @@
 import numpy as np
 
 from reid_zoo.retrieval.hamming import MAX_BITS, NO_DISTANCE
-from reid_zoo.retrieval.simd import (
-    Words,
-    inline,
-)
+from reid_zoo.retrieval.simd import Words, inline
 
 ID_BITS = 32
 ID_MASK = (1 << ID_BITS) - 1

@@ -8,17 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.retrieval.kernels.leaders import BAR, ID_BITS, ID_MASK, offer
-from reid_zoo.retrieval.simd import (
-    LANES,
-    Words,
-    inline,
-    kernel,
-    lanes_below,
-    load,
-    popcount,
-    splat,
-    store,
-)
+from reid_zoo.retrieval.simd import LANES, Words, inline, kernel, lanes_below, load, popcount, splat, store
 
 ROWS = 64  # vectors per word of a block; as many as a word has bits, so that each lane is a square of bits
 BLOCK = ROWS * LANES
