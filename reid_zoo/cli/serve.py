@@ -1,0 +1,65 @@
+"""`export` and `serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reid_zoo.cli.common import JsonFlag, note, print_json
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(help="A zoo name, a saved folder or hf://owner/repo.")],
+    out: Annotated[Path, typer.Option(help="The server's base folder.")] = Path("savedmodels"),
+    name: Annotated[str | None, typer.Option(help="Its name in URLs, if not that of MODEL.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write a model for TensorFlow Serving, as OUT/MODEL/VERSION/."""
+    import reid_zoo.serving.export
+    from reid_zoo.serving.layout import read_manifest
+
+    version = reid_zoo.serving.export.export(model, out, name)
+    if json:
+        fingerprint = read_manifest(version)["fingerprint"]
+        print_json(
+            {
+                "path": version,
+                "name": version.parent.name,
+                "version": int(version.name),
+                "fingerprint": fingerprint,
+            }
+        )
+    else:
+        print(version)
+
+
+@app.command()
+def serve(
+    folder: Annotated[Path, typer.Argument(help="The exports, or one model's.")] = Path("savedmodels"),
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8501,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, typer.Option(envvar="REID_ZOO_TOKEN", help="What callers must send as a bearer token.")
+    ] = None,
+    gallery: Annotated[Path | None, typer.Option(help="Add a search endpoint and page for it.")] = None,
+    engine: Annotated[
+        str,
+        typer.Option(
+            help="litert: int8, as encode. tensorflow: the SavedModel's graph, as on the real server."
+        ),
+    ] = "litert",
+) -> None:
+    """Serve exported models with TensorFlow Serving's REST API, without Docker."""
+    from reid_zoo.serving.server import LocalServer
+
+    server = LocalServer(folder, host=host, port=port, token=token, gallery=gallery, engine=engine)
+    for url in server.model_urls:
+        note(f"Serving {url}")
+    if gallery is not None:
+        note(f"Search {gallery} at {server.url}/")
+    elif not server.model_urls:
+        note(f"Waiting at {server.url} for a first model: reid-zoo export MODEL --out {folder}")
+    server.run()

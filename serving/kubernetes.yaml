@@ -1,0 +1,95 @@
+# Needs a PersistentVolumeClaim `savedmodels` that holds the exports and that several pods can mount.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reid-zoo
+spec:
+  selector:
+    matchLabels: {app: reid-zoo}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  template:
+    metadata:
+      labels: {app: reid-zoo}
+    spec:
+      automountServiceAccountToken: false
+      securityContext: {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534}
+      containers:
+        - name: serving
+          image: tensorflow/serving:2.20.0
+          args:
+            - --model_config_file=/config/models.config
+            - --enable_profiler=false
+          ports:
+            - {name: grpc, containerPort: 8500}
+            - {name: rest, containerPort: 8501}
+          resources:
+            requests: {cpu: "2", memory: 2Gi}
+            limits: {memory: 4Gi}
+          # Metadata answers only once a version is warm. The status path says 200 even of a failed one.
+          startupProbe:
+            httpGet: {path: /v1/models/fusion/metadata, port: rest}
+            periodSeconds: 5
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /v1/models/fusion/metadata, port: rest}
+            timeoutSeconds: 5
+          livenessProbe:  # a busy server is not a dead one, so this waits for no model
+            tcpSocket: {port: rest}
+          lifecycle:
+            preStop:  # keeps answering while the Service stops sending
+              exec: {command: [sleep, "10"]}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: models, mountPath: /models, readOnly: true}
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: models
+          persistentVolumeClaim: {claimName: savedmodels, readOnly: true}
+        - name: config
+          configMap: {name: reid-zoo}
+        - name: scratch
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: reid-zoo
+spec:
+  type: ClusterIP
+  selector: {app: reid-zoo}
+  ports:
+    - {name: grpc, port: 8500, targetPort: grpc}
+    - {name: rest, port: 8501, targetPort: rest}
+---
+# The server has no authentication, so only pods with this label may call it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: reid-zoo
+spec:
+  podSelector:
+    matchLabels: {app: reid-zoo}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {reid-zoo-client: "true"}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: reid-zoo
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: reid-zoo}
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: 70}

@@ -1,0 +1,7 @@
+# kubectl apply -k serving
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [kubernetes.yaml]
+configMapGenerator:
+  - name: reid-zoo
+    files: [models.config]

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from served import serving
+
+import reid_zoo
+from reid_zoo.data.drawn import draw_people
+from reid_zoo.serving.export import export
+from reid_zoo.zoo.site import SiteCorrection
+
+
+@pytest.fixture(scope="session")
+def crops(tmp_path_factory):
+    """JPEG files of six drawn people under two cameras."""
+    return draw_people(tmp_path_factory.mktemp("crops"), people=6, images=4, cameras=2, seed=5)
+
+
+@pytest.fixture(scope="session")
+def site_model(tiny_model):
+    """The tiny model with corrections large enough that each camera's codes differ from the others'."""
+    random = np.random.default_rng(0)
+    size = np.abs(tiny_model.to_keras()(np.full((1, 128, 64, 3), 60, np.uint8))).mean()
+    offsets, scales = random.normal(0, size, (3, 256)), random.uniform(0.5, 2, (3, 256))
+    site = SiteCorrection(("c1", "front door"), offsets, scales)
+    return reid_zoo.Encoder.from_keras(tiny_model.to_keras(), site=site)
+
+
+@pytest.fixture(scope="session")
+def exports(tmp_path_factory, tiny_model, site_model):
+    """A base folder with tiny/1 and site/1. Tests that change an export copy it first."""
+    base = tmp_path_factory.mktemp("savedmodels")
+    export(tiny_model, base)
+    export(site_model, base, "site")
+    return base
+
+
+@pytest.fixture(scope="session")
+def server(exports):
+    with serving(exports) as url:
+        yield url
