@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors that gain from it
 
 # Imported on first use, so that `import reid_zoo` loads neither TensorFlow nor numba.
 _HOMES = {

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -57,6 +58,8 @@ def note(message: object) -> None:
 
 def run_app(app: typer.Typer) -> None:
     """Run a command with logs on stderr, and turn a user's mistake into one line."""
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+        _hide_native_logs()
     logger = logging.getLogger("reid_zoo")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
@@ -66,3 +69,11 @@ def run_app(app: typer.Typer) -> None:
     except (ReidError, OSError) as error:
         note(f"error: {error}")
         sys.exit(1)
+
+
+def _hide_native_logs() -> None:
+    """TensorFlow and LiteRT write to descriptor 2 at any log level. Python's stderr moves to a copy of it."""
+    sys.stderr = os.fdopen(
+        os.dup(2), "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace"
+    )
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

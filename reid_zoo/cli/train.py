@@ -1,7 +1,6 @@
 """reid-zoo train."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,49 +26,38 @@ def parse_changes(assignments: list[str]) -> dict[str, Any]:
     return changes
 
 
-def train_command(make_runner: Callable[[], Any] = lambda: None) -> Callable[..., None]:
-    def train(
-        recipe: Annotated[str, typer.Argument(help="A name from `reid-zoo list --recipes`, or a JSON file.")],
-        data: Annotated[list[Path], typer.Argument(help=f"{DATA_HELP} Give several to train on all.")],
-        out: Annotated[Path, typer.Option(help="A new folder for the run and its model.")],
-        epochs: Annotated[float | None, typer.Option(help="Instead of the recipe's.")] = None,
-        seed: Annotated[int | None, typer.Option(help="Instead of the recipe's.")] = None,
-        changes: Annotated[
-            list[str] | None, typer.Option("--set", help="FIELD=VALUE, such as settings.bits_per_part=128.")
-        ] = None,
-        start: Annotated[str | None, typer.Option(help="Go on from this model, not from ImageNet.")] = None,
-        teacher: Annotated[
-            str | None, typer.Option(help="The model that the fusion recipe learns from.")
-        ] = None,
-        validate_on: Annotated[
-            list[Path] | None, typer.Option(help="More data, only to validate on.")
-        ] = None,
-        int8: Annotated[bool, typer.Option("--int8", help="Save kernels as int8, as the zoo does.")] = False,
-        as_json: JsonFlag = False,
-    ) -> None:
-        """Train a model. After a stop or a kill, the same command resumes."""
-        from reid_zoo.data.layouts import open_dataset
-        from reid_zoo.training.recipes import find_recipe
-        from reid_zoo.zoo.registry import load
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(help="A name from `reid-zoo list --recipes`, or a JSON file.")],
+    data: Annotated[list[Path], typer.Argument(help=f"{DATA_HELP} Give several to train on all.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the run and its model.")],
+    epochs: Annotated[float | None, typer.Option(help="Instead of the recipe's.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Instead of the recipe's.")] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", help="FIELD=VALUE, such as settings.bits_per_part=128.")
+    ] = None,
+    start: Annotated[str | None, typer.Option(help="Go on from this model, not from ImageNet.")] = None,
+    teacher: Annotated[str | None, typer.Option(help="The model that the fusion recipe learns from.")] = None,
+    validate_on: Annotated[list[Path] | None, typer.Option(help="More data, only to validate on.")] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Save kernels as int8, as the zoo does.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a model. After a stop or a kill, the same command resumes."""
+    from reid_zoo.data.layouts import open_dataset
+    from reid_zoo.training.recipes import find_recipe
+    from reid_zoo.zoo.registry import load
 
-        options = {name: value for name, value in (("epochs", epochs), ("seed", seed)) if value is not None}
-        chosen = find_recipe(recipe).changed(parse_changes(changes or []) | options)
-        datasets, unseen = ([open_dataset(path) for path in paths] for paths in (data, validate_on or []))
-        models = {role: load(name) for role, name in (("start", start), ("teacher", teacher)) if name}
+    options = {name: value for name, value in (("epochs", epochs), ("seed", seed)) if value is not None}
+    chosen = find_recipe(recipe).changed(parse_changes(changes or []) | options)
+    datasets, unseen = ([open_dataset(path) for path in paths] for paths in (data, validate_on or []))
+    models = {role: load(name) for role, name in (("start", start), ("teacher", teacher)) if name}
 
-        from reid_zoo.training import loop
+    from reid_zoo.training import loop
 
-        model = loop.train(chosen, datasets, out, unseen=unseen, int8=int8, runner=make_runner(), **models)
-        scores = model.card["validation"]
-        if as_json:
-            print_json({"model": str(out), "fingerprint": model.fingerprint, "validation": scores})
-        elif scores:
-            print_table(
-                ["held out of", "rank-1", "mAP"], [(k, s["rank1"], s["map"]) for k, s in scores.items()]
-            )
-        note(f"The model is in {out}.")
-
-    return train
-
-
-app.command()(train_command())
+    model = loop.train(chosen, datasets, out, unseen=unseen, int8=int8, **models)
+    scores = model.card["validation"]
+    if as_json:
+        print_json({"model": str(out), "fingerprint": model.fingerprint, "validation": scores})
+    elif scores:
+        print_table(["held out of", "rank-1", "mAP"], [(k, s["rank1"], s["map"]) for k, s in scores.items()])
+    note(f"The model is in {out}.")

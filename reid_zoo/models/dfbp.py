@@ -98,6 +98,14 @@ def build_verifier(width: int, dropout: float = DROPOUT) -> keras.Model:
     return keras.Model(pair, layers.Dense(2, kernel_initializer="zeros", name="logits")(x), name="verifier")
 
 
+def fusion_weights(network: keras.Model) -> tuple[list[float], float, float]:
+    """A DFBP network's alpha, eta and phi."""
+    if not any(isinstance(layer, WeightedSum) for layer in network.layers):
+        raise ReidError(f"{network.name} is no DFBP model, so it has no alpha, eta or phi")
+    eta, phi = network.get_layer("fused").coefficients
+    return list(network.get_layer("part_feature").coefficients), eta, phi
+
+
 def set_fusion_weights(
     network: keras.Model,
     alpha: Sequence[float] | None = None,
@@ -105,12 +113,10 @@ def set_fusion_weights(
     phi: float | None = None,
 ) -> None:
     """Change alpha, eta or phi of a DFBP network in place. No trained weight depends on them."""
-    if not any(isinstance(layer, WeightedSum) for layer in network.layers):
-        raise ReidError(f"{network.name} is no DFBP model, so it has no alpha, eta or phi")
-    summed, fused = network.get_layer("part_feature"), network.get_layer("fused")
-    alpha = summed.coefficients if alpha is None else alpha
-    eta = fused.coefficients[0] if eta is None else eta
-    phi = fused.coefficients[1] if phi is None else phi
-    _check_weights(alpha, eta, phi, len(summed.coefficients))
-    summed.coefficients, fused.coefficients = [float(value) for value in alpha], [float(eta), float(phi)]
+    old_alpha, old_eta, old_phi = fusion_weights(network)
+    alpha = old_alpha if alpha is None else [float(value) for value in alpha]
+    eta, phi = float(old_eta if eta is None else eta), float(old_phi if phi is None else phi)
+    _check_weights(alpha, eta, phi, len(old_alpha))
+    network.get_layer("part_feature").coefficients = alpha
+    network.get_layer("fused").coefficients = [eta, phi]
     network.predict_function = None  # Keras would keep running the graph traced with the old values

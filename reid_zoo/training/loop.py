@@ -60,10 +60,7 @@ def train(
     The `unseen` data sets' training people are only validated on. With `out`, the run keeps a checkpoint
     there, resumes from it when called again, and leaves the model there.
     """
-    if runner is None:
-        from reid_zoo.training.distributed import TensorFlowRunner
-
-        runner = TensorFlowRunner()
+    runner = runner or _default_runner()
     splits = [hold_out(dataset.train, recipe.held_out, recipe.seed) for dataset in datasets]
     kept = [split[0] for split in splits]
     sampler = Sampler(recipe, kept, runner.replicas)
@@ -126,6 +123,16 @@ def train(
     if run:
         run.finish(model)
     return model
+
+
+def _default_runner() -> Runner:
+    if keras.backend.backend() == "jax":
+        from reid_zoo.training.jax_runner import JaxRunner
+
+        return JaxRunner()
+    from reid_zoo.training.distributed import TensorFlowRunner
+
+    return TensorFlowRunner()
 
 
 def _fit(

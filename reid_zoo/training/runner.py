@@ -14,7 +14,7 @@ from reid_zoo.training.objective import Objective
 
 
 class Runner(Protocol):
-    """`distributed.TensorFlowRunner` is the product's. `tools/train_on_jax.py` has another."""
+    """There is one for each Keras backend: `distributed.TensorFlowRunner` and `jax_runner.JaxRunner`."""
 
     description: str
     precision: str  # a Keras dtype policy

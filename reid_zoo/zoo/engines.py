@@ -1,4 +1,4 @@
-"""What runs a model: LiteRT with int8 kernels on a CPU, TensorFlow on a GPU."""
+"""What runs a model: LiteRT with int8 kernels on a CPU, Keras on TensorFlow on a GPU."""
 
 import logging
 import os
@@ -40,8 +40,8 @@ class Engine(Protocol):
 
 def open_engine(model: "Encoder") -> Engine:
     """The engine that REID_ZOO_ENGINE names, else the best one for this machine."""
-    engines: dict[str, Callable[[Encoder], Engine]] = {"litert": LiteRtEngine, "tensorflow": TensorFlowEngine}
-    name = os.environ.get("REID_ZOO_ENGINE") or ("tensorflow" if _has_gpu() else "litert")
+    engines: dict[str, Callable[[Encoder], Engine]] = {"litert": LiteRtEngine, "keras": KerasEngine}
+    name = os.environ.get("REID_ZOO_ENGINE") or ("keras" if _has_gpu() else "litert")
     if name not in engines:
         raise unknown_name("REID_ZOO_ENGINE", name, engines)
     return engines[name](model)
@@ -89,7 +89,7 @@ class LiteRtEngine:
         )
 
 
-class TensorFlowEngine:
+class KerasEngine:
     """Float32 in batches of one fixed size, so that every image meets the same kernels."""
 
     def __init__(self, model: "Encoder") -> None:

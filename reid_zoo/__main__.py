@@ -1,0 +1,3 @@
+from reid_zoo.cli.main import main
+
+main()

@@ -1,0 +1,117 @@
+"""reid-zoo list and encode."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reid_zoo.cli.common import MODEL_HELP, JsonFlag, note, open_model, print_json, print_table
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_(
+    recipes: Annotated[bool, typer.Option("--recipes", help="List the training recipes instead.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the trained models, with their cost and their scores."""
+    rows = _recipe_rows() if recipes else _model_rows()
+    if as_json:
+        print_json(rows)
+        return
+    commands = [f"{row['model']}: {line}" for row in rows for line in row.pop("reproduce", ())]
+    print_table([name.replace("_", " ") for name in rows[0]], ([*map(_cell, row.values())] for row in rows))
+    if commands:
+        print(
+            "\nScores are rank-1 / mAP. Each model's card names the processor. To reproduce:",
+            *commands,
+            sep="\n",
+        )
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, dict):
+        return f"{value['rank1']:.1f} / {value['map']:.1f}"
+    return ", ".join(value) if isinstance(value, list) else value
+
+
+def _model_rows() -> list[dict[str, Any]]:
+    from reid_zoo.zoo.registry import list_models, load
+
+    return [
+        {
+            "model": model.name,
+            "bits": model.bits,
+            "MB": round(sum(map(len, model.files().values())) / 1e6, 1),
+            "images/s": model.card["speed"]["images_per_second"],
+            "trained_on": [entry["dataset"] for entry in model.card["trained_on"]],
+            **{name: model.card["scores"][name] for name in ("market1501", "pku_across", "pku_mixed")},
+            "reproduce": model.card["reproduce"],
+        }
+        for model in map(load, list_models())
+    ]
+
+
+def _recipe_rows() -> list[dict[str, Any]]:
+    from reid_zoo.training.recipes import RECIPES
+
+    return [
+        {
+            "recipe": name,
+            "architecture": recipe.architecture,
+            "epochs": recipe.epochs,
+            "losses": [*recipe.losses],
+        }
+        for name, recipe in RECIPES.items()
+    ]
+
+
+@app.command()
+def encode(
+    images: Annotated[list[Path], typer.Argument(help="Image files or folders.")],
+    out: Annotated[Path, typer.Option(help="A .npz file for codes, paths and the model's fingerprint.")],
+    model: Annotated[str | None, typer.Option(help=MODEL_HELP)] = None,
+    bits: Annotated[int | None, typer.Option(help="Keep only the first bits of each code.")] = None,
+    camera: Annotated[
+        str | None, typer.Option(help="The images' camera. By default, from their names.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the images' packed codes. A bad image is named and left out, and the exit status is 1."""
+    import numpy as np
+
+    from reid_zoo.data.cameras import find_cameras
+    from reid_zoo.data.images import list_images
+    from reid_zoo.errors import ImageError, ReidError
+    from reid_zoo.files import staged_private
+    from reid_zoo.progress import track
+    from reid_zoo.retrieval.codes import binarize, prefix_length
+    from reid_zoo.zoo.registry import DEFAULT_MODEL
+
+    if out.suffix.lower() != ".npz":
+        raise ReidError(f"--out must end in .npz, not {out.name!r}")
+    encoder = open_model(model or DEFAULT_MODEL)
+    bits = prefix_length(bits, encoder.bits)
+    paths, cameras = [], []
+    for given in images:
+        found = [str(path) for path in list_images(given)]
+        paths += found
+        cameras += [camera] * len(found) if camera else find_cameras(found, given if given.is_dir() else None)
+    codes, good = np.zeros((len(paths), bits // 8), np.uint8), np.ones(len(paths), bool)
+    for row, result in enumerate(track(encoder.embed_each(paths, cameras), "encoding", total=len(paths))):
+        if isinstance(result, ImageError):
+            note(result)
+            good[row] = False
+        else:
+            codes[row] = binarize(result, bits)
+    if not good.any():
+        raise ReidError(f"no image could be read, so {out} was not written")
+    with staged_private(out) as staging, staging.open("wb") as file:
+        np.savez(file, codes=codes[good], paths=np.array(paths)[good], fingerprint=encoder.fingerprint)
+    summary = {"out": str(out), "encoded": int(good.sum()), "failed": int((~good).sum()), "bits": bits}
+    if as_json:
+        print_json(summary)
+    else:
+        print_table(list(summary), [list(summary.values())])
+    raise typer.Exit(0 if good.all() else 1)

@@ -1,0 +1,34 @@
+"""A DFBP model's features before they are fused, so that other weights can be tried without encoding again."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from reid_zoo.data.images import Images
+from reid_zoo.models.dfbp import fusion_weights
+from reid_zoo.retrieval.codes import Embeddings, normalize
+from reid_zoo.zoo.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class DfbpFeatures:
+    body: Embeddings  # [N, width]
+    subregions: Embeddings  # [N, subregions, width]
+    alpha: Sequence[float]  # the model's own
+
+    @classmethod
+    def of_each(cls, model: Encoder, image_sets: Iterable[Images]) -> list["DfbpFeatures"]:
+        network = model.to_keras()
+        alpha, _, _ = fusion_weights(network)
+        body, subregions = network.get_layer("body_feature").output, network.get_layer("part_feature").input
+        joined = keras.layers.Concatenate(name="unfused")([body, *subregions])
+        unfused = Encoder.from_keras(keras.Model(network.inputs[0], joined, name=model.name))
+        halves = (np.split(unfused.embed(images), [body.shape[-1]], axis=1) for images in image_sets)
+        return [cls(bodies, parts.reshape(len(parts), len(alpha), -1), alpha) for bodies, parts in halves]
+
+    def fuse(self, alpha: Sequence[float] | None = None, *, eta: float, phi: float) -> Embeddings:
+        """Embeddings with the same cosines as the model would give under these weights."""
+        parts = np.einsum("k,nkd->nd", np.float32(self.alpha if alpha is None else alpha), self.subregions)
+        return normalize(np.hstack([eta * normalize(parts), phi * normalize(self.body)]))
