@@ -15,6 +15,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import NDArray
 
 import reid_zoo
 from reid_zoo.data.images import Pixels
@@ -51,6 +52,7 @@ def train(
     *,
     start: Encoder | None = None,
     teacher: Encoder | None = None,
+    centres: NDArray[Any] | None = None,
     unseen: Sequence[Dataset] = (),
     int8: bool = False,
     runner: Runner | None = None,
@@ -58,14 +60,15 @@ def train(
     """Train on the data sets' training people, less those held out, from `start` or else from ImageNet.
 
     The `unseen` data sets' training people are only validated on. With `out`, the run keeps a checkpoint
-    there, resumes from it when called again, and leaves the model there.
+    there, resumes from it when called again, and leaves the model there. `centres` [people, bits], in order
+    of first appearance, start the code_identity classifier, so that a short run need not learn it first.
     """
     runner = runner or _default_runner()
     splits = [hold_out(dataset.train, recipe.held_out, recipe.seed) for dataset in datasets]
     kept = [split[0] for split in splits]
     sampler = Sampler(recipe, kept, runner.replicas)
     inputs = {
-        "data": _digest(kept),
+        "data": digest(kept),
         "start": start and start.fingerprint,
         "teacher": teacher and teacher.fingerprint,
     }
@@ -94,6 +97,8 @@ def train(
         network = start.to_keras() if start else create(recipe.architecture, **recipe.settings)
         frozen = _freeze(network, recipe.frozen_stages)
         objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
+        if centres is not None:
+            objective.start_from(centres)
         optimizer = build_optimizer(recipe, objective, sampler.steps)
 
     def validate() -> dict[str, Any]:
@@ -180,6 +185,7 @@ def _fit(
                     "losses": losses,
                     **scores,
                 }
+                entry |= {"resumed_after": done} if done else {}
                 bar.clear()
                 logger.info("Step %d of %d: loss %.3f%s", step, steps, losses["loss"], _summary(scores))
                 if run:
@@ -246,7 +252,8 @@ def _precision(policy: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _digest(sets: Sequence[Records]) -> str:
+def digest(sets: Sequence[Records]) -> str:
+    """Tells whether a run is resumed on the same data."""
     labels = [[(record.name, record.person, record.camera) for record in records] for records in sets]
     return hashlib.sha256(json.dumps(labels).encode()).hexdigest()
 

@@ -15,6 +15,7 @@ from reid_zoo.training.recipes import Recipe
 
 NESTED_BITS = (64, 128, 256, 512, 1024)
 _COSINE_SCALE, _COSINE_MARGIN, _TRIPLET_SCALE = 24.0, 0.15, 16.0
+_CLASSIFIER_SPREAD = 0.01
 
 
 class Objective:
@@ -54,6 +55,11 @@ class Objective:
         seen = keras.tree.map_structure(lambda x: gather(ops.cast(x, "float32")), self._observe(batch))
         terms = {name: ops.mean(getattr(self, name)(seen)) for name in self._recipe.losses}
         return {**terms, "loss": sum(weight * terms[name] for name, weight in self._recipe.losses.items())}
+
+    def start_from(self, centres: Tensor) -> None:
+        """Point code_identity's classifier at each person's mean code, at the size of its random start."""
+        kernel = self._heads["code_identity"][0].layers[-1].kernel
+        kernel.assign(ops.transpose(ops.normalize(centres)) * _CLASSIFIER_SPREAD * self._bits**0.5)
 
     def _observe(self, batch: Batch) -> Batch:
         recipe, noise = self._recipe, batch["noise"]
@@ -163,7 +169,9 @@ def _taps(network: keras.Model) -> dict[str, list[Any]]:
 
 
 def _classifier(width: int, people: int, dropout: float) -> keras.Model:
-    dense = layers.Dense(people, None, False, keras.initializers.RandomNormal(stddev=0.01), dtype="float32")
+    dense = layers.Dense(
+        people, None, False, keras.initializers.RandomNormal(stddev=_CLASSIFIER_SPREAD), dtype="float32"
+    )
     return keras.Sequential([keras.Input((width,)), layers.Dropout(dropout, dtype="float32"), dense])
 
 
