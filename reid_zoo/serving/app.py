@@ -60,7 +60,8 @@ def _read_path(request: Request) -> tuple[str, int | None, bool]:
         raise ReidError(f"Malformed request: {request.method} {path}")
     if match["label"]:
         raise ReidError(f"Unrecognized servable version label: {match['label']}")
-    return match["name"], match["version"] and int(match["version"]), bool(match.groupdict().get("metadata"))
+    number = int(match["version"]) if match["version"] else None
+    return match["name"], number, bool(match.groupdict().get("metadata"))
 
 
 def _metadata(repository: Repository, name: str, number: int | None) -> dict[str, Any]:

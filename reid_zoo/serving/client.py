@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import httpx
 import numpy as np
@@ -16,12 +17,15 @@ from PIL import Image
 from reid_zoo.data.images import ImageSource, describe, read_image
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.retrieval.codes import Embeddings
-from reid_zoo.serving.guards import TOKEN_VARIABLE, is_loopback
+from reid_zoo.serving.guards import TOKEN_VARIABLE, check_token, is_loopback
 from reid_zoo.serving.protocol import HttpError, b64
 from reid_zoo.serving.signatures import shape_of
 from reid_zoo.zoo.interface import ImageEncoder
 
-_URL = re.compile(r"(https?://[^?#]+/v1/models/([^/:?#]+))(/versions/\d+|/labels/[^/:?#]+)?(?::predict|/)?")
+_URL = re.compile(
+    r"(?P<url>https?://[^?#]+/v1/models/(?P<name>[^/:?#]+))"
+    r"(?P<choice>/versions/\d+|/labels/[^/:?#]+)?(:predict|/)?"
+)
 _BUSY = (429, 502, 503)
 _FIRST_PAUSE = 0.25  # seconds, doubled at each retry
 _IN_FLIGHT = 2  # the next batch is read and sent while the server works on this one
@@ -59,20 +63,13 @@ class RemoteEncoder(ImageEncoder):
             raise ReidError(f"{public} names no served model; write it as http://HOST:PORT/v1/models/NAME")
         if batch_size < 1 or retries < 0:
             raise ReidError("batch_size must be at least 1, and retries at least 0")
-        self.url, self._name = (
-            parts[1],
-            address.path.partition("/v1/models/")[2].partition("/")[0].partition(":")[0],
-        )
-        self._choice, self._batch_size, self._timeout, self._retries = (
-            parts[3] or "",
-            batch_size,
-            timeout,
-            retries,
-        )
-        token = token or os.environ.get(TOKEN_VARIABLE)
+        self.url, self._name, self._choice = parts["url"], unquote(parts["name"]), parts["choice"] or ""
+        self._batch_size, self._timeout, self._retries = batch_size, timeout, retries
+        token = token or os.environ.get(TOKEN_VARIABLE) or None
+        check_token(token)
         self._http = httpx.Client(
             auth=(address.username, address.password) if address.userinfo else None,
-            headers={"Authorization": f"Bearer {token.strip()}".encode()} if token else None,
+            headers={"Authorization": f"Bearer {token}"} if token else None,
             timeout=timeout,
             trust_env=not is_loopback(address.host),  # pictures for this machine go through no proxy
         )

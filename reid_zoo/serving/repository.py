@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ def _litert(version: Path) -> Runner:
 
 
 def _tensorflow(version: Path) -> Runner:
+    # TensorFlow 2.22's oneDNN convolutions can take seconds for a batch of one image.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     from reid_zoo.serving.session import SessionRunner
 
     return SessionRunner(version)

@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 
 from reid_zoo.pages.ranking import Ranking, Tile
 from reid_zoo.pages.render import render, thumbnail
+from reid_zoo.pages.results import match_tile
 from reid_zoo.retrieval.entries import Match
 from reid_zoo.retrieval.gallery import Gallery
 from reid_zoo.serving.guards import read_body
@@ -54,7 +55,3 @@ def search_routes(gallery: Gallery) -> APIRouter:
 
 def _html(template: str, **context: Any) -> HTMLResponse:
     return HTMLResponse(render(template, **context).encode(errors="replace"), headers=_PRIVATE)
-
-
-def match_tile(rank: int, match: Match, picture: str | None) -> Tile:
-    return Tile(picture, f"{rank}: {match.distance} bits", (match.person, match.camera), match.source)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -12,6 +13,11 @@ import numpy as np
 from reid_zoo.serving.server import LocalServer
 
 http = httpx.Client(trust_env=False, timeout=60)
+COMMAND_WITHOUT_TENSORFLOW = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules['tensorflow'] = None; from reid_zoo.cli.main import main; main()",
+]
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def test_models_config(served_model):
 
 
 def test_batching_takes_the_clients_batches():
-    """tensorflow-serving-api leaves out BatchingParameters, so this declares the fields that the file uses."""
+    """tensorflow-serving-api leaves out BatchingParameters, so this declares the fields in use."""
     proto = FileDescriptorProto(name="batching.proto", dependency=[wrappers_pb2.DESCRIPTOR.name])
     fields = proto.message_type.add(name="BatchingParameters").field
     names = ("max_batch_size", "batch_timeout_micros", "max_enqueued_batches", "num_batch_threads")

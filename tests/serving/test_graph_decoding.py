@@ -137,6 +137,15 @@ def test_other_formats_are_refused_by_position(decode, picture, format, mode):
         decode(saved(picture, "PNG"), saved(picture.convert(mode), format))
 
 
+def test_webp_with_alpha_or_animation_is_refused(decode, picture):
+    clear = picture.copy()
+    clear.putalpha(90)
+    animated = saved(picture, "WEBP", save_all=True, append_images=[picture.rotate(90)])
+    for file in (saved(clear, "WEBP"), animated):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            decode(file)
+
+
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP"])
 def test_a_cut_file_is_refused(decode, picture, format):
     file = saved(picture, format, exif=exif(6))

@@ -6,7 +6,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from served import b64, codes_of, http, serving, states, wait_for
+from served import COMMAND_WITHOUT_TENSORFLOW, b64, codes_of, http, serving, states, wait_for
 
 from reid_zoo import ReidError
 from reid_zoo.serving import guards, repository
@@ -213,8 +212,7 @@ def test_no_json_breaks_the_server(server, signature, form, content):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
 def test_the_command_answers_the_curl_example_without_tensorflow(exports, tiny_model, crops):
-    script = "import sys; sys.modules['tensorflow'] = None; from reid_zoo.cli.main import main; main()"
-    command = [sys.executable, "-c", script, "serve", exports / "tiny", "--port", "0"]
+    command = [*COMMAND_WITHOUT_TENSORFLOW, "serve", exports / "tiny", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
         try:
             url = next(line for line in child.stderr if line.startswith("Serving ")).split()[1]

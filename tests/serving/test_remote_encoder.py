@@ -2,13 +2,12 @@ import json
 import shutil
 import socket
 import subprocess
-import sys
 
 import httpx
 import numpy as np
 import pytest
 from PIL import Image
-from served import saved, serving, states, wait_for
+from served import COMMAND_WITHOUT_TENSORFLOW, saved, serving, states, wait_for
 
 import reid_zoo
 from reid_zoo import ImageError, ReidError
@@ -151,7 +150,6 @@ def test_a_gallery_filled_through_a_server_is_searched_locally(remote, site_mode
 
 
 def test_the_command_line_takes_a_url_and_needs_no_tensorflow(server, tiny_model, crops, tmp_path):
-    script = "import sys; sys.modules['tensorflow'] = None; from reid_zoo.cli.main import main; main()"
     arguments = ["encode", crops[0], "--model", f"{server}/v1/models/tiny", "--out", tmp_path / "codes.npz"]
-    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+    subprocess.run([*COMMAND_WITHOUT_TENSORFLOW, *arguments], check=True)
     np.testing.assert_array_equal(np.load(tmp_path / "codes.npz")["codes"], tiny_model.encode(crops[0]))

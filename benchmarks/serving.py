@@ -1,0 +1,154 @@
+"""`reid-zoo serve` under load, and the exported graph's codes beside `encode`'s.
+
+python benchmarks/serving.py speed savedmodels/fusion/1
+python benchmarks/serving.py rollover savedmodels/fusion/1
+python benchmarks/serving.py agreement savedmodels/fusion/1 Market-1501-v15.09.15
+"""
+
+import http.client
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+import psutil
+import typer
+from timing import report
+
+import reid_zoo
+from reid_zoo.data.drawn import draw_people
+from reid_zoo.data.layouts import open_dataset
+from reid_zoo.data.records import cameras_of, people_of, sources_of
+from reid_zoo.evaluation.metrics import score
+from reid_zoo.progress import track
+from reid_zoo.serving.layout import MODEL
+from reid_zoo.serving.protocol import b64
+
+CLIENTS = 8
+ENGINES = {"tensorflow": "the SavedModel, once per request", "litert": "reid-zoo serve"}
+
+app = typer.Typer(add_completion=False, help=__doc__, rich_markup_mode=None)
+
+
+def publish(version, base, number):
+    shutil.copytree(version, base / "model/.partial").rename(base / f"model/{number}")
+
+
+@contextmanager
+def served(version, engine):
+    """A server of its own for a copy of the export: its process, URL and base folder."""
+    with tempfile.TemporaryDirectory() as base:
+        publish(version, Path(base), 1)
+        command = [sys.executable, "-m", "reid_zoo", "serve", base, "--port=0", f"--engine={engine}"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                url = next(line for line in server.stderr if line.startswith("Serving ")).split()[1]
+                yield psutil.Process(server.pid), urlsplit(url), Path(base)
+            finally:
+                server.terminate()
+
+
+def request_bodies():
+    with tempfile.TemporaryDirectory() as folder:
+        files = draw_people(folder, people=16, images=4)
+        return [json.dumps({"instances": [b64(path.read_bytes())]}).encode() for path in files]
+
+
+def load(url, bodies, count):
+    """Each client sends one JPEG and waits. Gives the seconds in all, and of each request that got a code."""
+
+    def client(first):
+        latencies = []
+        with closing(http.client.HTTPConnection(url.netloc, timeout=60)) as connection:
+            for number in range(first, count, CLIENTS):
+                start = time.perf_counter()
+                connection.request("POST", f"{url.path}:predict", bodies[number % len(bodies)])
+                if "predictions" in json.load(connection.getresponse()):
+                    latencies.append(time.perf_counter() - start)
+        return latencies
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        latencies = [seconds for each in pool.map(client, range(CLIENTS)) for seconds in each]
+    return time.perf_counter() - start, latencies
+
+
+def newest_version(url):
+    with closing(http.client.HTTPConnection(url.netloc)) as connection:
+        connection.request("GET", f"{url.path}/metadata")
+        return json.load(connection.getresponse())["model_spec"]["version"]
+
+
+@app.command()
+def speed(version: Path, requests: int = 320, rounds: int = 3):
+    """Both engines behind the same HTTP server, taking turns."""
+    bodies, runs = request_bodies(), {engine: [] for engine in ENGINES}
+    with ExitStack() as stack:
+        servers = {engine: stack.enter_context(served(version, engine)) for engine in ENGINES}
+        for _, url, _ in servers.values():
+            load(url, bodies, 4 * CLIENTS)
+        for _ in range(rounds):
+            for engine, (_, url, _) in servers.items():
+                runs[engine].append(load(url, bodies, requests))
+        memory = {engine: process.memory_info().rss for engine, (process, _, _) in servers.items()}
+    rates = {
+        engine: statistics.median(len(done) / total for total, done in runs[engine]) for engine in ENGINES
+    }
+    rows = []
+    for engine, name in ENGINES.items():
+        median, tail = np.percentile(np.concatenate([done for _, done in runs[engine]]) * 1000, (50, 99))
+        ratio = f"{rates[engine] / rates['tensorflow']:.2f}x"
+        rows.append((name, round(rates[engine]), ratio, round(median), round(tail), memory[engine] >> 20))
+    report(("", "images/s", "ratio", "median ms", "99% ms", "MiB"), rows)
+
+
+@app.command()
+def rollover(version: Path, requests: int = 10_000, engine: str = "litert"):
+    """Ten stretches of load. A new version appears during the second, fourth, sixth and eighth."""
+    bodies, rows, stretch = request_bodies(), [], requests // 10
+    with served(version, engine) as (process, url, base), ThreadPoolExecutor(1) as clients:
+        for step in range(1, 11):
+            running = clients.submit(load, url, bodies, stretch)
+            if step in (2, 4, 6, 8):
+                publish(version, base, step // 2 + 1)
+            _, done = running.result()
+            memory = process.memory_info().rss >> 20
+            rows.append(
+                (step * stretch, newest_version(url), stretch - len(done), round(max(done) * 1000), memory)
+            )
+    report(("requests", "version", "lost", "slowest ms", "MiB"), rows)
+
+
+@app.command()
+def agreement(version: Path, data: Path, gallery_codes: Path | None = None):
+    """Queries from the SavedModel against a gallery from `encode`, or from an .npy of its codes in order."""
+    from reid_zoo.serving.session import SessionRunner
+
+    model, runner, dataset = reid_zoo.load(version / MODEL), SessionRunner(version), open_dataset(data)
+    queries, exported = sources_of(dataset.query), []
+    for start in track(range(0, len(queries), 32), "serving"):
+        files = np.array([Path(path).read_bytes() for path in queries[start : start + 32]], object)
+        exported += map(list, runner.run("serving_default", {"image_bytes": files})["code_bytes"])
+    codes = {"encode": model.encode(queries), "SavedModel": np.array(exported, np.uint8)}
+    gallery = np.load(gallery_codes) if gallery_codes else model.encode(sources_of(dataset.gallery))
+    people, cameras = ((of(dataset.query), of(dataset.gallery)) for of in (people_of, cameras_of))
+    rows = []
+    for source, found in codes.items():
+        equal = 100 * (1 - np.unpackbits(found ^ codes["encode"], axis=1).mean(axis=1))
+        scores = score(found, gallery, *people, *cameras).to_dict()
+        rows.append(
+            (source, *(f"{x:.2f}" for x in (equal.mean(), equal.min(), scores["rank1"], scores["map"])))
+        )
+    report(("queries from", "equal bits %", "worst image %", "rank-1", "mAP"), rows)
+
+
+if __name__ == "__main__":
+    app()
