@@ -35,7 +35,7 @@ from reid_zoo.serving.protocol import b64
 CLIENTS = 8
 ENGINES = {"tensorflow": "the SavedModel, once per request", "litert": "reid-zoo serve"}
 
-app = typer.Typer(add_completion=False, help=__doc__, rich_markup_mode=None)
+app = typer.Typer(add_completion=False, help=__doc__, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def publish(version, base, number):
@@ -129,7 +129,7 @@ def rollover(version: Path, requests: int = 10_000, engine: str = "litert"):
 
 @app.command()
 def agreement(version: Path, data: Path, gallery_codes: Path | None = None):
-    """Queries from the SavedModel against a gallery from `encode`, or from an .npy of its codes in order."""
+    """A benchmark's queries from the SavedModel, against its gallery from `encode` or saved as .npy."""
     from reid_zoo.serving.session import SessionRunner
 
     model, runner, dataset = reid_zoo.load(version / MODEL), SessionRunner(version), open_dataset(data)
