@@ -6,7 +6,7 @@ import pytest
 
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.splits import make_split
-from reid_zoo.data.table import write_table
+from reid_zoo.data.table import read_cameras, write_table
 from reid_zoo.errors import ReidError
 
 
@@ -78,6 +78,16 @@ def test_a_folder_of_unlabelled_images_uses_its_table(tmp_path):
 def test_a_bad_table_names_the_cause(tmp_path, site, text, message):
     with pytest.raises(ReidError, match=message):
         open_text(tmp_path, text, "cp1252")
+
+
+def test_cameras_can_be_read_without_people(tmp_path, site):
+    (file := tmp_path / "cameras.csv").write_text(
+        table(site, "{0.camera};site/{0.name}", "Cam;File"), "utf-8"
+    )
+    assert read_cameras(file) == {record.source: record.camera for record in site.train}
+    file.write_text("site/ann/c1_1.jpg,lobby")
+    with pytest.raises(ReidError, match="no columns called path and camera"):
+        read_cameras(file)
 
 
 def test_a_written_split_reads_back_and_holds_no_formula(tmp_path):

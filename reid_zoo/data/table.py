@@ -44,7 +44,7 @@ def read_table(path: Path) -> Dataset:
     """Paths are relative to the file. Without a camera column, cameras come from the images' names."""
     rows: dict[Path, tuple[int, tuple[str, str | None, str]]] = {}
     unlabelled = junk = 0
-    for line, cells in _read_cells(path):
+    for line, cells in _read_cells(path, ("path", "person")):
         where, person = f"{path}, line {line}", clean(cells["person"])
         if person == JUNK:
             junk += 1
@@ -70,6 +70,19 @@ def read_table(path: Path) -> Dataset:
     return Dataset(clean(Path(root).name) or path.stem, train, query, gallery, junk)
 
 
+def read_cameras(path: Path) -> dict[Path, str | None]:
+    """Each image of a CSV of path and camera, with its camera. People are not needed."""
+    cameras: dict[Path, str | None] = {}
+    for line, cells in _read_cells(path, ("path", "camera")):
+        where = f"{path}, line {line}"
+        image = _find_image(path.parent, cells["path"], where)
+        if cameras.setdefault(image, camera := _camera(cells, image)) != camera:
+            raise ReidError(f"{where}: {cells['path']} has another camera on an earlier line; keep one")
+    if not cameras:
+        raise ReidError(f"{path} lists no images")
+    return dict(sorted(cameras.items()))
+
+
 def write_table(dataset: Dataset, path: StrPath) -> None:
     """Write a CSV that `open_dataset` reads back with the same split. No image is copied."""
     folder = Path(path).absolute().parent
@@ -86,13 +99,13 @@ def write_table(dataset: Dataset, path: StrPath) -> None:
                 writer.writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
 
 
-def _read_cells(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def _read_cells(path: Path, needed: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ReidError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     try:
-        header, rows = _find_header(text, path)
+        header, rows = _find_header(text, path, needed)
         columns = _columns(header)
         for line, row in rows:
             if any(row[len(header) :]):
@@ -110,17 +123,18 @@ def _read_cells(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         raise ReidError(f"{path} cannot be read as a CSV: {error}") from error
 
 
-def _find_header(text: str, path: Path) -> tuple[list[str], Iterator[Row]]:
+def _find_header(text: str, path: Path, needed: tuple[str, ...]) -> tuple[list[str], Iterator[Row]]:
     """The right delimiter is the one that shows a header or, failing that, an image in the first cell."""
     for delimiter in _DELIMITERS:
         for _, row in islice(rows := _rows(text, delimiter), _TITLE_ROWS):
-            if {"path", "person"} <= _columns(row).keys():
+            if set(needed) <= _columns(row).keys():
                 return row, rows
     for delimiter in _DELIMITERS:
         for _, row in islice(_rows(text, delimiter), 1):
-            if 2 <= len(row) <= 3 and _locate(path.parent, row[0]):
-                return list(_HEADINGS)[: len(row)], _rows(text, delimiter)
-    raise ReidError(f"{path} has no columns called path and person; give it the header path,person,camera")
+            header = list(_HEADINGS)[: len(row)]
+            if len(row) <= 3 and set(needed) <= set(header) and _locate(path.parent, row[0]):
+                return header, _rows(text, delimiter)
+    raise ReidError(f"{path} has no columns called {' and '.join(needed)}; name them in its first row")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
