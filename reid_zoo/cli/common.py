@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,6 +61,7 @@ def run_app(app: typer.Typer) -> None:
     """Run a command with logs on stderr, and turn a user's mistake into one line."""
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
         _hide_native_logs()
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # such an image gets its own error
     logger = logging.getLogger("reid_zoo")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

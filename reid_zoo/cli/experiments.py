@@ -23,18 +23,20 @@ def experiments(
     changes: Annotated[
         list[str] | None, typer.Option("--set", help="FIELD=VALUE for every row's recipe.")
     ] = None,
+    page: Annotated[Path | None, typer.Option(help="A Markdown page whose marked tables to refresh.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Rerun both papers' experiments and print their tables. The same command resumes."""
     from reid_zoo.data.layouts import open_dataset
     from reid_zoo.experiments.jobs import SHORT_BUDGET
     from reid_zoo.experiments.run import run_experiments
+    from reid_zoo.experiments.tables import refresh_page, render_tables
 
     budget = ({} if full else SHORT_BUDGET) | parse_changes(changes or [])
     results = run_experiments(open_dataset(market), out, cuhk03 and open_dataset(cuhk03), only or (), budget)
+    if page:
+        page.write_text(refresh_page(page.read_text(), results))
     if as_json:
         print_json(results)
     else:
-        from reid_zoo.experiments.tables import render_tables
-
         print("\n\n".join(f"## {title}\n\n{table}" for title, table in render_tables(results).items()))

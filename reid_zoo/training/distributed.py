@@ -77,13 +77,8 @@ class TensorFlowRunner:
             _synchronize_batch_norms(objective.network)
 
         def replica_step(batch: Batch) -> dict[str, tf.Tensor]:
-            context = tf.distribute.get_replica_context()
-            # Between workers, all_gather refuses a tensor that comes straight from the arguments.
-            gather = (
-                (lambda x: context.all_gather(tf.identity(x), axis=0)) if self.replicas > 1 else tf.identity
-            )
             with tf.GradientTape() as tape:
-                terms = objective(batch, gather)
+                terms = objective(batch, _all_gather) if self.replicas > 1 else objective(batch)
                 share = optimizer.scale_loss(
                     terms["loss"] / self.replicas
                 )  # the optimizer sums over replicas
@@ -111,11 +106,17 @@ class TensorFlowRunner:
         return np.concatenate([tf.cast(self._forward[network](batch), tf.float32) for batch in batches])
 
     def _require_same_step(self, step: int) -> None:
-        mine = self._strategy.run(lambda: tf.constant([float(step)]))
+        mine = tf.function(lambda: self._strategy.run(lambda: tf.constant([float(step)])))()
         if len(set(self._strategy.gather(mine, axis=0).numpy())) > 1:
             raise ReidError(
                 "the workers found different checkpoints; give them all the same shared --out folder"
             )
+
+
+def _all_gather(share: tf.Tensor) -> tf.Tensor:
+    # Between workers, all_gather refuses a tensor that comes straight from the step's arguments.
+    joined = tf.distribute.get_replica_context().all_gather(tf.identity(share), axis=0)
+    return tf.ensure_shape(joined, (None, *share.shape[1:]))
 
 
 def _shares(

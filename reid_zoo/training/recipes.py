@@ -54,9 +54,11 @@ class Recipe:
             if not isinstance(value, allowed) or (kind in (int, float) and not 0 <= value < float("inf")):
                 wanted = f"a non-negative {kind.__name__}" if kind in (int, float) else f"a {kind.__name__}"
                 raise ReidError(f"the recipe's {name} must be {wanted}, not {value!r}")
-        for name in self.losses:
+        for name, weight in self.losses.items():
             if name not in LOSSES:
                 raise unknown_name("loss", name, LOSSES)
+            if not isinstance(weight, int | float):
+                raise ReidError(f"the weight of the loss {name} must be a number, not {weight!r}")
         if self.optimizer not in ("adamw", "sgd"):
             raise unknown_name("optimizer", self.optimizer, ("adamw", "sgd"))
         if (

@@ -6,9 +6,11 @@ import queue
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -31,6 +33,7 @@ Result = TypeVar("Result")
 _CONVERSION = 1  # raise this when convert.py changes its output, to retire cached engines
 _MAX_THREADS = 16  # each holds a packed copy of the weights
 _GPU_BATCH = 128
+_MUTING = threading.Lock()
 
 
 class Engine(Protocol):
@@ -62,6 +65,8 @@ class LiteRtEngine:
         self._size = model.input_size
         self._flatbuffer = _converted(model)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        with _MUTING, _muted_stderr():  # LiteRT announces its first interpreter, and has no switch for that
+            self._idle.put(self._new_interpreter())
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
         return _map_images(self._infer, sources, self._size)
@@ -82,11 +87,20 @@ class LiteRtEngine:
 
         interpreter = Interpreter(model_content=self._flatbuffer, num_threads=1)
         interpreter.allocate_tensors()
-        return (
-            interpreter,
-            interpreter.get_input_details()[0]["index"],
-            interpreter.get_output_details()[0]["index"],
-        )
+        (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+        return interpreter, source["index"], result["index"]
+
+
+@contextmanager
+def _muted_stderr() -> Iterator[None]:
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
 
 
 class KerasEngine:

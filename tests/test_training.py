@@ -1,0 +1,187 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import reid_zoo
+from reid_zoo.data.drawn import draw_people
+from reid_zoo.data.layouts import open_dataset
+from reid_zoo.data.records import Record
+from reid_zoo.errors import ReidError
+from reid_zoo.training import augment
+from reid_zoo.training.batches import Sampler
+from reid_zoo.training.loop import train
+from reid_zoo.training.objective import Objective
+from reid_zoo.training.recipes import LOSSES, RECIPES, Recipe, find_recipe
+from reid_zoo.zoo.storage import read_arrays
+
+SMALL = {"name": "resnet18", "stages": 1}
+QUICK = Recipe("pdh_entire", {"identity": 1, "batch_hard": 1}, steps=12, people_per_batch=4, validations=1)
+TINY = Path(__file__).parent / "data/tiny_model"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training_people")
+    draw_people(folder, people=20, images=6)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def data(folder):
+    return open_dataset(folder)
+
+
+def test_training_improves_held_out_people_and_records_who_it_saw(data, tiny_model, tmp_path):
+    recipe = replace(QUICK, steps=100, people_per_batch=8, learning_rate=0.01, held_out=0.4, validations=20)
+    model = train(recipe, [data], tmp_path / "run", start=tiny_model)
+    log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
+    assert log[-1]["losses"]["loss"] < log[0]["losses"]["loss"] * 0.7
+    assert log[-1][data.name]["map"] > log[0][data.name]["map"]
+    assert len(model.card["trained_on"][0]["people"]) == 12
+    assert reid_zoo.load(tmp_path / "run").fingerprint == model.fingerprint
+    assert find_recipe(tmp_path / "run/recipe.json") == recipe
+    assert train(recipe, [data], tmp_path / "run", start=tiny_model).fingerprint == model.fingerprint
+    with pytest.raises(ReidError, match="another recipe"):
+        train(replace(recipe, seed=1), [data], tmp_path / "run", start=tiny_model)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(folder, data, tiny_model, tmp_path):
+    recipe = replace(QUICK, steps=60)
+    (tmp_path / "recipe.json").write_text(recipe.to_json())
+    arguments = ["train", tmp_path / "recipe.json", folder, "--out", tmp_path / "run", "--start", TINY]
+    program = "import reid_zoo.training.loop as loop; loop.CHECKPOINT_SECONDS = 0; import reid_zoo.__main__"
+    with subprocess.Popen([sys.executable, "-c", program, *arguments]) as child:
+        while not (tmp_path / "run/checkpoint.safetensors").exists():
+            assert child.poll() is None
+            time.sleep(0.01)
+        child.send_signal(signal.SIGKILL)
+    resumed = subprocess.run(
+        [sys.executable, "-m", "reid_zoo", *arguments, "--json"], capture_output=True, text=True
+    )
+    assert resumed.stderr.splitlines()[0].startswith("Training 60 steps"), resumed.stderr
+    assert "Resuming after step" in resumed.stderr
+    assert "rank1" in json.loads(resumed.stdout)["validation"][data.name]
+    assert_same_weights(reid_zoo.load(tmp_path / "run"), train(recipe, [data], start=tiny_model), 1e-3)
+
+
+def assert_same_weights(first, second, tolerance):
+    first, second = read_arrays(first.files()), read_arrays(second.files())
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], atol=tolerance, err_msg=name)
+
+
+@pytest.mark.skipif(
+    "JAX_PYTHON" not in os.environ, reason="set JAX_PYTHON to a Python that has JAX and Keras"
+)
+def test_jax_takes_the_same_steps(folder, data, tiny_model, tmp_path):
+    recipe = replace(QUICK, losses={"batch_hard": 1, "triplet_hash": 1}, optimizer="sgd", learning_rate=0.1)
+    (tmp_path / "recipe.json").write_text(recipe.to_json())
+    arguments = ["train", tmp_path / "recipe.json", folder, "--out", tmp_path / "run", "--start", TINY]
+    environment = {**os.environ, "KERAS_BACKEND": "jax"}
+    subprocess.run([os.environ["JAX_PYTHON"], "-m", "reid_zoo", *arguments], env=environment, check=True)
+    assert_same_weights(reid_zoo.load(tmp_path / "run"), train(recipe, [data], start=tiny_model), 1e-3)
+
+
+def test_frozen_stages_keep_their_weights_and_come_back_trainable(data):
+    network = reid_zoo.create(
+        "pdh_entire", backbone={**SMALL, "stages": 2}, bits_per_part=8, pretrained=False
+    )
+    start = reid_zoo.Encoder.from_keras(network)
+    model = train(replace(QUICK, steps=2, frozen_stages=1, held_out=0), [data], start=start)
+    before, after = read_arrays(start.files()), read_arrays(model.files())
+    for name in before:
+        frozen = "_backbone/" in name and "layer2" not in name
+        assert (before[name] == after[name]).all() == frozen, name
+    assert len(model.to_keras().trainable_weights) == len(network.trainable_weights)
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_saves_a_float32_model(data, tiny_model, policy, monkeypatch):
+    monkeypatch.setenv("REID_ZOO_PRECISION", policy)
+    model = train(replace(QUICK, steps=4), [data], start=tiny_model)
+    assert policy in model.card["trained_with"]
+    assert model.to_keras().output.dtype == "float32"
+    assert model.fingerprint != tiny_model.fingerprint
+
+
+@pytest.mark.parametrize("name", ["pdh_overlap4", "pdh_paper", "dfbp", "fusion_supervised", "fusion"])
+def test_each_recipes_losses_reach_every_weight(name, data):
+    import tensorflow as tf
+
+    recipe = replace(RECIPES[name], people_per_batch=3, images_per_person=2)
+    settings = {
+        "pdh": {"backbone": SMALL, "bits_per_part": 8},
+        "dfbp": {"body_backbone": SMALL, "part_backbone": SMALL},
+        "fusion": {"backbone": SMALL, "unshared_blocks": 1, "bits": 256},
+    }[recipe.architecture.partition("_")[0]]
+    keras.utils.set_random_seed(0)
+    network = reid_zoo.create(recipe.architecture, pretrained=False, **settings)
+    teacher = reid_zoo.load(TINY).to_keras() if recipe.needs_teacher else None
+    objective = Objective(network, recipe, 20, teacher)
+    images = np.random.default_rng(0).integers(256, size=(6, 128, 64, 3), dtype=np.uint8)
+    with tf.GradientTape() as tape:
+        terms = objective(Sampler(recipe, [data.train]).batch(0) | {"images": images})
+    assert terms.keys() == {*recipe.losses, "loss"}
+    for gradient in tape.gradient(terms["loss"], network.trainable_variables):
+        assert 0 < np.abs(gradient).max() < np.inf
+
+
+def test_every_named_loss_exists():
+    assert all(callable(getattr(Objective, name)) for name in LOSSES)
+
+
+def records(counts):
+    return tuple(
+        Record(str(person), None, f"{person}/{k}", b"") for person, n in enumerate(counts) for k in range(n)
+    )
+
+
+def test_batches_shrink_to_few_people_and_repeat_single_images():
+    batch = Sampler(replace(QUICK, people_per_batch=16), [records([1, 5]), records([2])]).batch(3)
+    assert sorted(batch["people"].reshape(3, 4).tolist()) == [[0] * 4, [1] * 4, [2] * 4]
+    assert len(set(batch["index"])) == 1 + 4 + 2
+    with pytest.raises(ReidError, match="has 1 in 9 images"):
+        Sampler(QUICK, [records([9])])
+
+
+def test_augmentation_stays_in_range_and_is_off_at_zero():
+    rng = np.random.default_rng(0)
+    images, noise = rng.random((8, 32, 16, 3), np.float32), augment.draw_noise(rng, 2, 4, looks=2)
+    assert len(set(augment.look_of(noise))) <= 2
+    for change in (augment.recolour, augment.erase, lambda x, n, amount: augment.remix(x, n, amount, 4)):
+        np.testing.assert_allclose(change(images, noise, 0.0), images, atol=2e-4)
+        changed = np.asarray(change(images, noise, 1.0))
+        assert 0 <= changed.min() <= changed.max() <= 1
+        assert np.abs(changed - images).mean() > 0.01
+    noise[:, 10:12] = [0, 1]  # flip, and neither shift nor zoom
+    np.testing.assert_allclose(augment.reframe(images, noise, 0.2), images[:, :, ::-1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"epoch": 1}, "did you mean epochs"),
+        ({"epochs": "many"}, "non-negative float"),
+        ({"losses.triplet": 1}, "triplet_hash"),
+        ({"losses.identity": "much"}, "weight"),
+        ({"images_per_person": 1}, "at least 2"),
+    ],
+)
+def test_wrong_recipes_name_the_fix(changes, message):
+    with pytest.raises(ReidError, match=message):
+        QUICK.changed(changes)
+
+
+def test_training_never_writes_into_a_used_folder(data, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(ReidError, match="already exists"):
+        train(QUICK, [data], tmp_path)
