@@ -34,7 +34,8 @@ losses = {"triplet_hash": 1, "hard_triplet_hash": 1, "verification": 1, "identit
 recipe = Recipe("dfbp", losses, steps=steps, people_per_batch=4, images_per_person=2, optimizer="sgd",
                 learning_rate=0.1, held_out=0.25, validations=1)
 runner = distributed.TensorFlowRunner(strategy, "float32")
-loop.train(recipe, [open_dataset(f"{home}/people")], f"{home}/{out}", start=load(f"{home}/start"), runner=runner)
+data, start = open_dataset(f"{home}/people"), load(f"{home}/start")
+loop.train(recipe, [data], f"{home}/{out}", start=start, runner=runner)
 """
 STEPS = 3
 
@@ -118,14 +119,14 @@ def test_two_workers_take_the_same_steps_as_one_device(home, start_cluster):
 def test_killed_workers_resume(home, start_cluster):
     from safetensors.numpy import load_file
 
-    command, checkpoint = worker(home, "killed", steps=100), Path(home / "killed/checkpoint.safetensors")
+    command, checkpoint = worker(home, "killed", steps=30), Path(home / "killed/checkpoint.safetensors")
     cluster = start_cluster(command)
     while not checkpoint.exists():
         assert cluster.poll() is None
         time.sleep(0.01)
     kill(cluster)
-    assert 0 < load_file(checkpoint)["step"] < 100
+    assert 0 < load_file(checkpoint)["step"] < 30
     assert start_cluster(command).wait(600) == 0
     (entry,) = map(json.loads, (home / "killed/log.jsonl").read_text().splitlines())
-    assert entry["step"] == 100
+    assert entry["step"] == 30
     assert entry["resumed_after"] > 0

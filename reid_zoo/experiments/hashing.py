@@ -1,4 +1,4 @@
-"""Classic ways to hash float features, fitted without labels. Each returns a function from features to codes."""
+"""Classic ways to hash float features. Each fits without labels, and returns the hash function."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ def lsh(features: Embeddings, bits: int) -> Hasher:
 
 
 def itq(features: Embeddings, bits: int, iterations: int = 30) -> Hasher:
-    """Iterative quantisation (Gong and Lazebnik, 2011). With more bits than dimensions, the rotation is wide."""
+    """Iterative quantisation (Gong and Lazebnik, 2011). Bits may outnumber dimensions."""
     mean, axes = _principal_axes(features, bits)
     reduced = (features - mean) @ axes
     rotation = _nearest_orthonormal(_gaussian(axes.shape[1], bits))

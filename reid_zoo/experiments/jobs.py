@@ -93,7 +93,7 @@ def shipped_pdh(bench: Bench) -> Results:
 
 
 def search_time(bench: Bench) -> Results:
-    """Milliseconds to rank a whole gallery for one query. Copies of real embeddings fill it, for timing only."""
+    """Milliseconds to rank a whole gallery for one query. Copies of real embeddings fill it."""
     model, queries = load("pdh_overlap4"), sources_of(bench.data.query[:20])
     embeddings = model.embed(sources_of(bench.data.gallery[:2000]))
     extraction = _milliseconds(model.encode, queries)

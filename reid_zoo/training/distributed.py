@@ -1,7 +1,7 @@
 """Training steps under a tf.distribute strategy, fed from tensorflow-datasets through tf.data."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -97,7 +97,7 @@ class TensorFlowRunner:
     def settle(self) -> None:
         """Steps update the variables in place."""
 
-    def predict(self, network: keras.Model, batches: Sequence[Pixels]) -> NDArray[Any]:
+    def predict(self, network: keras.Model, batches: Iterable[Pixels]) -> NDArray[Any]:
         if network not in self._forward:
             signature = [tf.TensorSpec(network.inputs[0].shape, tf.uint8)]
             self._forward = {
@@ -106,7 +106,7 @@ class TensorFlowRunner:
         return np.concatenate([tf.cast(self._forward[network](batch), tf.float32) for batch in batches])
 
     def _require_same_step(self, step: int) -> None:
-        mine = tf.function(lambda: self._strategy.run(lambda: tf.constant([float(step)])))()
+        mine = tf.function(lambda: self._strategy.run(lambda: tf.constant([step])), autograph=False)()
         if len(set(self._strategy.gather(mine, axis=0).numpy())) > 1:
             raise ReidError(
                 "the workers found different checkpoints; give them all the same shared --out folder"

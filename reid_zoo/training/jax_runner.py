@@ -1,6 +1,6 @@
 """Training steps for KERAS_BACKEND=jax, on one device that holds all the images."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -71,11 +71,11 @@ class JaxRunner:
         for variable, value in zip(self._variables, self._values, strict=True):
             variable.assign(value.copy())
 
-    def predict(self, network: keras.Model, batches: Sequence[Pixels]) -> NDArray[Any]:
+    def predict(self, network: keras.Model, batches: Iterable[Pixels]) -> NDArray[Any]:
         if network not in self._forward:
             self._forward = {network: jax.jit(lambda *x: network.stateless_call(*x, training=False)[0])}
         groups = (network.trainable_variables, network.non_trainable_variables)
         weights = [[variable.value for variable in group] for group in groups]
-        padded = (np.resize(batch, batches[0].shape) for batch in batches)  # one shape, one compilation
-        outputs = np.concatenate([self._forward[network](*weights, batch) for batch in padded])
-        return outputs[: sum(map(len, batches))].astype(np.float32)
+        return np.concatenate([self._forward[network](*weights, batch) for batch in batches]).astype(
+            np.float32
+        )

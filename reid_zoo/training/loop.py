@@ -5,32 +5,26 @@ import json
 import logging
 import math
 import re
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 from numpy.typing import NDArray
 
 import reid_zoo
-from reid_zoo.data.images import Pixels
 from reid_zoo.data.provenance import training_entry
-from reid_zoo.data.records import Dataset, Records, cameras_of, people_of
-from reid_zoo.data.splits import hold_out
+from reid_zoo.data.records import Dataset, Records
 from reid_zoo.errors import ReidError
-from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.files import StrPath
 from reid_zoo.models.backbones import backbone_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.presets import create
 from reid_zoo.progress import track
-from reid_zoo.retrieval.codes import binarize
-from reid_zoo.training.batches import Batch, Sampler
+from reid_zoo.training.material import Material, Validation
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.optimizers import build_optimizer
 from reid_zoo.training.recipes import Recipe
@@ -42,7 +36,6 @@ from reid_zoo.zoo.registry import load
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 60
 _STEPS_PER_READING = 10  # reading a loss waits for the device
-_SHORT_CODE = 256
 
 
 def train(
@@ -64,11 +57,10 @@ def train(
     of first appearance, start the code_identity classifier, so that a short run need not learn it first.
     """
     runner = runner or _default_runner()
-    splits = [hold_out(dataset.train, recipe.held_out, recipe.seed) for dataset in datasets]
-    kept = [split[0] for split in splits]
-    sampler = Sampler(recipe, kept, runner.replicas)
+    material = Material(recipe, datasets, unseen, runner)
+    sampler = material.sampler
     inputs = {
-        "data": digest(kept),
+        "data": digest(material.kept),
         "start": start and start.fingerprint,
         "teacher": teacher and teacher.fingerprint,
     }
@@ -77,21 +69,7 @@ def train(
         logger.info("This run has already finished.")
         return load(Path(out))
 
-    pixels, rows = _decode(runner, [*datasets, *unseen], start.input_size if start else (HEIGHT, WIDTH))
-    kept_rows = np.array(
-        [rows[k][record.name] for k, records in enumerate(kept) for record in records], np.int32
-    )
-    held = [*(split[1] for split in splits), *(dataset.train for dataset in unseen)]
-    validation = [
-        (dataset.name, records, [rows[k][record.name] for record in records])
-        for k, (dataset, records) in enumerate(zip([*datasets, *unseen], held, strict=True))
-        if 1 < len(set(people_of(records))) < len(records)
-    ]
-
-    def batch_at(step: int) -> Batch:
-        batch = sampler.batch(step)
-        return {**batch, "index": kept_rows[batch["index"]]}
-
+    material.decode(start.input_size if start else (HEIGHT, WIDTH))
     keras.utils.set_random_seed(recipe.seed)
     with runner.scope(), _precision(runner.precision):
         network = start.to_keras() if start else create(recipe.architecture, **recipe.settings)
@@ -101,15 +79,10 @@ def train(
             objective.start_from(centres)
         optimizer = build_optimizer(recipe, objective, sampler.steps)
 
-    def validate() -> dict[str, Any]:
-        return {name: _score(runner, network, records, pixels[where]) for name, records, where in validation}
-
     logger.info(
         "Training %d steps of %d images on %s.", sampler.steps, sampler.batch_size, runner.description
     )
-    scores = _fit(
-        runner, objective, optimizer, pixels, batch_at, sampler.steps, recipe.validations, validate, run
-    )
+    scores = _fit(runner, objective, optimizer, material, recipe.validations, run)
     for layer in frozen:
         layer.trainable = True
     card = {
@@ -121,7 +94,7 @@ def train(
         "validation": scores,
         "trained_on": _seen_by(start) + _seen_by(teacher),
     }
-    for dataset, records in zip(datasets, kept, strict=True):
+    for dataset, records in zip(datasets, material.kept, strict=True):
         if (entry := training_entry(dataset, records)) not in card["trained_on"]:
             card["trained_on"].append(entry)
     model = Encoder.from_keras(network, card, int8)
@@ -144,89 +117,49 @@ def _fit(
     runner: Runner,
     objective: Objective,
     optimizer: keras.Optimizer,
-    pixels: Pixels,
-    batch_at: Callable[[int], Batch],
-    steps: int,
+    material: Material,
     validations: int,
-    validate: Callable[[], dict[str, Any]],
     run: RunFolder | None,
-) -> dict[str, Any]:
+) -> Validation:
     """Take the steps that are left, and return the last validation scores."""
-    state = [*objective.state, *optimizer.variables]
+    state, total = [*objective.state, *optimizer.variables], material.sampler.steps
     done = run.restore(state) if run else 0
     if done:
         logger.info("Resuming after step %d.", done)
-    stops = {round(steps * (k + 1) / validations) for k in range(validations)} | {steps}
-    scores: dict[str, Any] = {}
+    stops = {round(total * (k + 1) / validations) for k in range(validations)} | {total}
+    steps = runner.steps(objective, optimizer, material.pixels, material.batch, range(done, total))
+    scores: Validation = {}
     started = saved = time.monotonic()
-    with track(None, "training", total=steps, initial=done, unit="step") as bar:
-        for step, terms in enumerate(
-            runner.steps(objective, optimizer, pixels, batch_at, range(done, steps)), done + 1
-        ):
+    with track(None, "training", total=total, initial=done, unit="step") as bar:
+        for step, terms in enumerate(steps, done + 1):
             bar.update()
-            if (
-                step % _STEPS_PER_READING
-                and step not in stops
-                and time.monotonic() - saved < CHECKPOINT_SECONDS
-            ):
+            due = run is not None and step < total and time.monotonic() - saved >= CHECKPOINT_SECONDS
+            if not (due or step in stops or step % _STEPS_PER_READING == 0):
                 continue
             losses = {name: round(float(value), 4) for name, value in terms.items()}
             if not math.isfinite(losses["loss"]):
-                raise ReidError(
-                    f"the loss is not finite at step {step}; train again with a lower learning_rate"
-                )
+                raise ReidError(f"the loss is not finite at step {step}; try a lower learning_rate")
             bar.set_postfix(loss=losses["loss"], refresh=False)
             if step in stops:
                 runner.settle()
-                scores = validate()
-                entry = {
-                    "step": step,
-                    "seconds": round(time.monotonic() - started),
-                    "losses": losses,
-                    **scores,
-                }
-                entry |= {"resumed_after": done} if done else {}
+                scores = material.validate(objective.network)
                 bar.clear()
-                logger.info("Step %d of %d: loss %.3f%s", step, steps, losses["loss"], _summary(scores))
+                logger.info("Step %d of %d: loss %.3f%s", step, total, losses["loss"], _summary(scores))
                 if run:
-                    run.log(entry)
-            if step < steps and time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                if run:
-                    runner.settle()
-                    run.checkpoint(state, step)
+                    clock = {
+                        "step": step,
+                        "resumed_after": done,
+                        "seconds": round(time.monotonic() - started),
+                    }
+                    run.log({**clock, "losses": losses, **scores})
+            if run and due:
+                runner.settle()
+                run.checkpoint(state, step)
                 saved = time.monotonic()
     return scores
 
 
-def _decode(
-    runner: Runner, datasets: Sequence[Dataset], size: tuple[int, int]
-) -> tuple[Pixels, list[dict[str, int]]]:
-    """All pixels, in a nameless file that need not fit in memory, and each data set's rows by name."""
-    with tempfile.TemporaryFile() as file:
-        pixels = np.memmap(
-            file, np.uint8, "w+", shape=(sum(len(dataset.train) for dataset in datasets), *size, 3)
-        )
-    rows, first = [], 0
-    for dataset in datasets:
-        runner.decode(dataset, pixels[first : first + len(dataset.train)])
-        rows.append({record.name: row for row, record in enumerate(dataset.train, first)})
-        first += len(dataset.train)
-    return pixels, rows
-
-
-def _score(runner: Runner, network: keras.Model, records: Records, pixels: Pixels) -> dict[str, float]:
-    outputs = runner.predict(network, [pixels[k : k + 128] for k in range(0, len(pixels), 128)])
-    codes = {"": binarize(outputs)}
-    if outputs.shape[1] > _SHORT_CODE:
-        codes[f"_{_SHORT_CODE}"] = binarize(outputs, _SHORT_CODE)
-    summary = {}
-    for suffix, code in codes.items():
-        scores = score_mixed(code, people_of(records), cameras_of(records))
-        summary |= {f"rank1{suffix}": round(scores.rank1, 2), f"map{suffix}": round(scores.map, 2)}
-    return summary
-
-
-def _summary(scores: dict[str, Any]) -> str:
+def _summary(scores: Validation) -> str:
     return "".join(
         f"; {name} held out: rank-1 {s['rank1']:.1f}, mAP {s['map']:.1f}" for name, s in scores.items()
     )

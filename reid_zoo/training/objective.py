@@ -19,7 +19,10 @@ _CLASSIFIER_SPREAD = 0.01
 
 
 class Objective:
-    """Each name in `recipe.losses` is a method here, of the whole batch's features and labels."""
+    """Each name in `recipe.losses` is a method here, of the whole batch's features and labels.
+
+    They use the losses' `call`, since calling a Keras loss itself also divides by the number of replicas.
+    """
 
     def __init__(
         self, network: keras.Model, recipe: Recipe, person_count: int, teacher: keras.Model | None = None
@@ -75,7 +78,7 @@ class Objective:
 
     def triplet_hash(self, seen: Batch, mining: str = "none") -> Tensor:
         """PDH's loss, one per branch, on the relaxed codes of its equation 4."""
-        loss = losses.TripletHashLoss(mining=mining)
+        loss = losses.TripletHashLoss(mining=mining).call
         return ops.stack([loss(seen["people"], ops.sigmoid(x)) for x in seen["branches"]])
 
     def hard_triplet_hash(self, seen: Batch) -> Tensor:
@@ -100,10 +103,12 @@ class Objective:
                 (x, ops.roll(x, each, axis=0), ops.zeros_like(x[:, 0])),
             ]
         first, second, same = (ops.concatenate(column) for column in zip(*pairs, strict=True))
-        return losses.VerificationLoss()(same, self._heads["verification"][0]([first, second], training=True))
+        return losses.VerificationLoss().call(
+            same, self._heads["verification"][0]([first, second], training=True)
+        )
 
     def batch_hard(self, seen: Batch) -> Tensor:
-        loss = losses.TripletHashLoss(margin=None, mining="hard")
+        loss = losses.TripletHashLoss(margin=None, mining="hard").call
         return self._over_prefixes(
             seen, lambda code: loss(seen["people"], _TRIPLET_SCALE * ops.normalize(code))
         )
@@ -115,7 +120,7 @@ class Objective:
 
         def loss(code: Tensor) -> Tensor:
             cosine = ops.matmul(ops.normalize(code), ops.normalize(centres[: code.shape[1]], axis=0))
-            return losses.IdentityLoss(self._recipe.smoothing)(
+            return losses.IdentityLoss(self._recipe.smoothing).call(
                 seen["people"], _COSINE_SCALE * (cosine - margin)
             )
 
@@ -136,7 +141,7 @@ class Objective:
         return self._over_prefixes(seen, lambda code: losses.ranking_divergence(losses.cosines(code), wanted))
 
     def _classify(self, name: str, features: list[Tensor], people: Tensor) -> Tensor:
-        loss, heads = losses.IdentityLoss(self._recipe.smoothing), self._heads[name]
+        loss, heads = losses.IdentityLoss(self._recipe.smoothing).call, self._heads[name]
         return ops.stack(
             [loss(people, head(x, training=True)) for head, x in zip(heads, features, strict=True)]
         )

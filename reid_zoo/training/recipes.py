@@ -74,7 +74,7 @@ class Recipe:
         return any(name in self.losses for name in TEACHER_LOSSES)
 
     def changed(self, changes: Mapping[str, Any]) -> "Recipe":
-        """A copy with other values. "settings.NAME" and "losses.NAME" change one entry; weight 0 drops a loss."""
+        """A copy with other values. "settings.NAME" or "losses.NAME" is one entry; 0 drops a loss."""
         values = asdict(self)
         for key, value in changes.items():
             name, _, entry = key.partition(".")

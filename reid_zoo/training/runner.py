@@ -1,6 +1,6 @@
 """What the training loop needs from a machine."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -40,5 +40,5 @@ class Runner(Protocol):
     def settle(self) -> None:
         """Make the Keras variables hold the result of the steps so far."""
 
-    def predict(self, network: keras.Model, batches: Sequence[Pixels]) -> NDArray[Any]:
+    def predict(self, network: keras.Model, batches: Iterable[Pixels]) -> NDArray[Any]:
         """The network's float32 outputs, joined."""

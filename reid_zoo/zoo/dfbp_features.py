@@ -1,4 +1,4 @@
-"""A DFBP model's features before they are fused, so that other weights can be tried without encoding again."""
+"""A DFBP model's features before they are fused, to try other weights without encoding again."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

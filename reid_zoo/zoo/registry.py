@@ -20,7 +20,7 @@ def list_models() -> list[str]:
 
 
 def load(model: StrPath = DEFAULT_MODEL) -> Encoder:
-    """A trained model: a zoo name, a saved folder or "hf://owner/repo". Write "./fusion" for a folder so named."""
+    """A trained model, from a zoo name, a saved folder or "hf://owner/repo". A zoo name comes first."""
     origin = os.fspath(model)
     if origin.startswith("hf://"):
         return Encoder(
