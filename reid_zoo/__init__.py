@@ -5,11 +5,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reid_zoo.data.layouts import open_dataset as open_dataset
     from reid_zoo.errors import ImageError as ImageError
     from reid_zoo.errors import ReidError as ReidError
+    from reid_zoo.evaluation.evaluate import evaluate as evaluate
     from reid_zoo.models.presets import create as create
     from reid_zoo.retrieval.gallery import Gallery as Gallery
     from reid_zoo.retrieval.index import HammingIndex as HammingIndex
+    from reid_zoo.serving.client import RemoteEncoder as RemoteEncoder
+    from reid_zoo.serving.export import export as export
+    from reid_zoo.training.adapt import adapt as adapt
+    from reid_zoo.training.finetune import finetune as finetune
+    from reid_zoo.training.tune import tune as tune
     from reid_zoo.zoo.encoder import Encoder as Encoder
     from reid_zoo.zoo.registry import list_models as list_models
     from reid_zoo.zoo.registry import load as load
@@ -25,9 +32,16 @@ _HOMES = {
     "HammingIndex": "retrieval.index",
     "ImageError": "errors",
     "ReidError": "errors",
+    "RemoteEncoder": "serving.client",
+    "adapt": "training.adapt",
     "create": "models.presets",
+    "evaluate": "evaluation.evaluate",
+    "export": "serving.export",
+    "finetune": "training.finetune",
     "list_models": "zoo.registry",
     "load": "zoo.registry",
+    "open_dataset": "data.layouts",
+    "tune": "training.tune",
 }
 __all__ = list(_HOMES)
 
