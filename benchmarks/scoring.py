@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 from timing import median_seconds, report
 
+from reid_zoo.codes import binarize, normalize
 from reid_zoo.evaluation.metrics import Comparison, score, score_distances
 from reid_zoo.evaluation.protocols import score_with_distractors
-from reid_zoo.retrieval.codes import binarize, normalize
 from reid_zoo.retrieval.distances import distances_between
 from reid_zoo.retrieval.rerank import rerank
 

@@ -3,10 +3,10 @@ import pytest
 
 from reid_zoo import ReidError
 from reid_zoo.data.drawn import draw_people
-from reid_zoo.data.frames import crop_boxes, encode_frame
 from reid_zoo.data.images import read_image
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.records import census
+from reid_zoo.retrieval.frames import crop_boxes, encode_frame
 
 FRAME = np.random.default_rng(0).integers(0, 256, (120, 160, 3), dtype=np.uint8)
 

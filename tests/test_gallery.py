@@ -14,8 +14,8 @@ from sites import TINY, Mirror, bit_distances, crowd, random_codes
 
 from reid_zoo import Gallery, ImageError, ReidError
 from reid_zoo.data.drawn import draw_people
-from reid_zoo.data.frames import encode_track
 from reid_zoo.data.images import read_image
+from reid_zoo.retrieval.frames import encode_track
 
 
 @pytest.fixture(scope="module")

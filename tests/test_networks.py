@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import reid_zoo
+from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.models.backbones import Backbone
 from reid_zoo.models.dfbp import build_verifier, fusion_weights, set_fusion_weights
 from reid_zoo.models.partitions import PARTITIONS
-from reid_zoo.retrieval.codes import normalize
 from reid_zoo.zoo.dfbp_features import DfbpFeatures
 
 SMALL = {"name": "resnet18", "stages": 1}

@@ -1,10 +1,8 @@
 """Gathers the commands."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 import typer
 
+from reid_zoo.cli import evaluate, experiments, gallery, identity, models, search, serve, site, train, tune
 from reid_zoo.cli.common import run_app
 
 app = typer.Typer(
@@ -14,9 +12,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name in "search models identity gallery evaluate train site tune experiments serve".split():
-    if find_spec(f"reid_zoo.cli.{name}"):
-        app.add_typer(import_module(f"reid_zoo.cli.{name}").app)
+for module in (search, models, identity, gallery, evaluate, train, site, tune, experiments, serve):
+    app.add_typer(module.app)
 
 
 def main() -> None:

@@ -81,12 +81,12 @@ def encode(
     """Write the images' packed codes. A bad image is named and left out, and the exit status is 1."""
     import numpy as np
 
+    from reid_zoo.codes import binarize, prefix_length
     from reid_zoo.data.cameras import find_cameras
     from reid_zoo.data.images import list_images
     from reid_zoo.errors import ImageError, ReidError
     from reid_zoo.files import staged_private
     from reid_zoo.progress import track
-    from reid_zoo.retrieval.codes import binarize, prefix_length
     from reid_zoo.zoo.registry import DEFAULT_MODEL
 
     if out.suffix.lower() != ".npz":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import reid_zoo
+from reid_zoo.codes import prefix_length
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, people_of
@@ -19,7 +20,6 @@ from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.scores import MeanScores, Scores
 from reid_zoo.evaluation.selection import CLASSIC, Selection, select
 from reid_zoo.files import StrPath
-from reid_zoo.retrieval.codes import prefix_length
 from reid_zoo.zoo.interface import ImageEncoder
 
 DISTRACTOR_STEP = 100_000

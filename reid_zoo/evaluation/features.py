@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from reid_zoo.codes import binarize
 from reid_zoo.data.cameras import camera_in
 from reid_zoo.data.images import read_image
 from reid_zoo.data.records import Record, Records, cameras_of, people_of, sources_of
@@ -14,7 +15,6 @@ from reid_zoo.data.tree import Tree
 from reid_zoo.errors import ImageError
 from reid_zoo.evaluation.protocols import pool_queries
 from reid_zoo.progress import track
-from reid_zoo.retrieval.codes import binarize
 from reid_zoo.zoo.interface import ImageEncoder
 
 DISTRACTOR_BATCH = 10_000

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers
 from reid_zoo.retrieval.simd import inline, kernel
-from reid_zoo.retrieval.threads import core_count, run_shares
+from reid_zoo.threads import core_count, run_shares
 
 _WORTH_SHARING = 2**20
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reid_zoo.codes import Embeddings, pool
 from reid_zoo.errors import ReidError
 from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers, texts
 from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.scores import MeanScores, Scores
 from reid_zoo.progress import track
-from reid_zoo.retrieval.codes import Embeddings, pool
 from reid_zoo.retrieval.distances import blocks, checked, distances_between
 
 SINGLE_SHOT_DRAWS = 10

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reid_zoo.retrieval.codes import Codes, Embeddings, binarize
+from reid_zoo.codes import Codes, Embeddings, binarize
 
 Hasher = Callable[[Embeddings], Codes]
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from reid_zoo.codes import Embeddings, binarize
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of, sources_of
 from reid_zoo.data.splits import draw_test_sets
 from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.protocols import camera_matrices, pool_queries, score_classic
 from reid_zoo.experiments import hashing
 from reid_zoo.models.partitions import PARTITIONS
-from reid_zoo.retrieval.codes import Embeddings, binarize
 from reid_zoo.retrieval.hamming import hamming_distances, rank_by_distance
 from reid_zoo.training.recipes import RECIPES
 from reid_zoo.zoo.encoder import Encoder

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import layers
 
+from reid_zoo.codes import prefix_length
 from reid_zoo.models.backbones import Backbone, as_backbone, average_plus_max, crop_part, pixel_input
 from reid_zoo.models.partitions import HEIGHT, WIDTH, resolve
 from reid_zoo.models.resnet import batch_norm
-from reid_zoo.retrieval.codes import prefix_length
 
 DEFAULT_BACKBONE = Backbone("resnet34", stages=3, instance_norms=2)
 

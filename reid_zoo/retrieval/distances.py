@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
-from reid_zoo.retrieval.codes import normalize
 from reid_zoo.retrieval.hamming import hamming_distances
 
 BLOCK_CELLS = 2**24

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reid_zoo.data.frames import crop_boxes, encode_track
 from reid_zoo.data.images import Images, ImageSource, list_images
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.retrieval import identity
 from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration
 from reid_zoo.retrieval.entries import Entry, Filter, Match, Time, Times
+from reid_zoo.retrieval.frames import crop_boxes, encode_track
 from reid_zoo.retrieval.hamming import as_codes, check_count
 from reid_zoo.retrieval.labelling import File, list_files
 from reid_zoo.retrieval.storage.additions import Additions

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reid_zoo.codes import Codes
 from reid_zoo.errors import ReidError
-from reid_zoo.retrieval.codes import Codes
 
 Neighbours = tuple[NDArray[np.int32], NDArray[np.int64]]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reid_zoo.codes import Codes, prefix_length
 from reid_zoo.errors import ReidError
-from reid_zoo.retrieval.codes import Codes, prefix_length
 from reid_zoo.retrieval.hamming import (
     MAX_BITS,
     NO_DISTANCE,
@@ -22,7 +22,7 @@ from reid_zoo.retrieval.kernels.leaders import ID_BITS, ID_MASK, KEYS, NO_KEY, e
 from reid_zoo.retrieval.kernels.plain import BLOCK, ROWS, measure_blocks, rescore, scan
 from reid_zoo.retrieval.kernels.sliced import scan_sliced
 from reid_zoo.retrieval.simd import Words, empty_vectors
-from reid_zoo.retrieval.threads import core_count, run_shares
+from reid_zoo.threads import core_count, run_shares
 
 PREFIX_BITS = 256
 SHORTLIST = 1000

@@ -14,9 +14,9 @@ import httpx
 import numpy as np
 from PIL import Image
 
+from reid_zoo.codes import Embeddings
 from reid_zoo.data.images import ImageSource, describe, read_image
 from reid_zoo.errors import ImageError, ReidError
-from reid_zoo.retrieval.codes import Embeddings
 from reid_zoo.serving.guards import TOKEN_VARIABLE, check_token, is_loopback
 from reid_zoo.serving.protocol import HttpError, b64
 from reid_zoo.serving.signatures import shape_of

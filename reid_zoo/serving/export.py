@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from reid_zoo.codes import binarize
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.retrieval.codes import binarize
 from reid_zoo.serving import layout
 from reid_zoo.serving.graph import write_saved_model
 from reid_zoo.serving.session import SessionRunner, unservable_ops

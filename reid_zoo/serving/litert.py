@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from reid_zoo.codes import Embeddings, binarize, normalize
 from reid_zoo.data.images import read_image
 from reid_zoo.errors import ImageError
-from reid_zoo.retrieval.codes import Embeddings, binarize, normalize
-from reid_zoo.retrieval.threads import core_count
 from reid_zoo.serving.layout import MODEL
 from reid_zoo.serving.signatures import SIGNATURES, Tensors
+from reid_zoo.threads import core_count
 from reid_zoo.zoo.engines import LiteRtEngine
 from reid_zoo.zoo.registry import load
 

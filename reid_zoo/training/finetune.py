@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from reid_zoo.codes import normalize
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, Records, by_person, cameras_of, census, people_of, sources_of
@@ -16,7 +17,6 @@ from reid_zoo.errors import ReidError
 from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.files import StrPath, require_unused
 from reid_zoo.retrieval import calibration
-from reid_zoo.retrieval.codes import normalize
 from reid_zoo.training import gains
 from reid_zoo.training.adapt import BATCH_NORM_IMAGES, MAX_IMAGES, with_corrections
 from reid_zoo.training.derived import child_card, open_parent

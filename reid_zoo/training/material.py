@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from reid_zoo.codes import binarize
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of
 from reid_zoo.data.splits import hold_out
 from reid_zoo.evaluation.metrics import score_mixed
-from reid_zoo.retrieval.codes import binarize
 from reid_zoo.training.batches import Batch, Sampler
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.runner import Runner

@@ -15,6 +15,7 @@ from reid_zoo.progress import track
 
 logger = logging.getLogger(__name__)
 _COMPARED_SIZE = (128, 64)
+_MAX_PER_PERSON = 24
 
 
 def usable(records: Iterable[Record]) -> Records:
@@ -51,6 +52,16 @@ def spread(records: Iterable[Record], count: int, group: Callable[[Record], Hash
     shuffled = sorted(records, key=lambda record: lottery(record.name, seed))
     turns = np.array([turn(record) for record in shuffled])
     return tuple(shuffled[place] for place in sorted(np.argsort(turns, kind="stable")[:count]))
+
+
+def whole_people(records: Iterable[Record], images: int, seed: int) -> Records:
+    """People in random order, until there are so many images. Long tracks are thinned out."""
+    groups = by_person(records)
+    taken: list[Record] = []
+    for person in sorted(groups, key=lambda person: lottery(f"whole/{person}", seed)):
+        if len(taken) < images:
+            taken += spread(groups[person], _MAX_PER_PERSON, lambda record: record.camera, seed)
+    return tuple(taken)
 
 
 def findable(records: Iterable[Record], at_least: int) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from reid_zoo.retrieval.codes import normalize
+from reid_zoo.codes import normalize
 from reid_zoo.zoo.site import SiteCorrection
 
 Cameras = Sequence[str | None]

@@ -4,14 +4,13 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people, training_entry
-from reid_zoo.data.records import Dataset, Record, Records, by_person, census, people_of
+from reid_zoo.data.records import Dataset, Records, census, people_of
 from reid_zoo.data.splits import lottery
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged
@@ -22,7 +21,7 @@ from reid_zoo.training import tune_partition, tune_weights
 from reid_zoo.training.derived import child_card, open_parent
 from reid_zoo.training.loop import digest
 from reid_zoo.training.recipes import RECIPES, Recipe, find_recipe
-from reid_zoo.training.site_data import findable, pixels_of, spread, usable
+from reid_zoo.training.site_data import findable, pixels_of, usable, whole_people
 from reid_zoo.training.tune_plot import plot_trials
 from reid_zoo.training.tune_search import Search, Trial, claim_folder, earlier_inputs, search
 from reid_zoo.zoo.encoder import Encoder
@@ -32,7 +31,6 @@ logger = logging.getLogger(__name__)
 TRIALS, PARTITION_MINUTES = 100, 30.0
 MIN_PEOPLE = 4
 PLOT, RECIPE, RESULT = "trials.png", "recipe.json", "result.json"
-_MAX_PER_PERSON = 24
 _WEIGHTS_IMAGES, _PARTITION_IMAGES = 1500, 600  # a partition's trial encodes them all anew
 _STEPS_PER_MINUTE = 4  # of the budget, for each trial; two cores then fit in about 8 to 15 trials
 
@@ -151,8 +149,8 @@ def _tune_partition(
     scored = set(people_of(held))
     others = [record for record in dataset.train if record.person not in scored]
     # A short run draws few images. Taking them from few people lets it meet each person several times.
-    drawn = steps * tune_partition.TRIAL_PEOPLE * tune_partition.TRIAL_IMAGES
-    training = usable(_whole_people(others, set(people_of(others)), tune_partition.TRIAL_PEOPLE, drawn, seed))
+    drawn = max(steps * tune_partition.TRIAL_PEOPLE * tune_partition.TRIAL_IMAGES // 2, _PARTITION_IMAGES)
+    training = usable(whole_people(others, drawn, seed))
     claim_folder(
         folder, {"recipe": asdict(recipe), "data": digest([held, training]), "steps": steps, "seed": seed}
     )
@@ -174,7 +172,7 @@ def _held_out(dataset: Dataset, unseen: Records, share: float, images: int, seed
     """The images to score on: of at most `share` of the people who can be scored."""
     people = sorted(findable(unseen, math.ceil(MIN_PEOPLE / share)), key=lambda person: lottery(person, seed))
     allowed = set(people[: int(share * len(people))])
-    held = usable(_whole_people(unseen, allowed, MIN_PEOPLE, images, seed))
+    held = usable(whole_people((record for record in unseen if record.person in allowed), images, seed))
     allowed = findable(held, MIN_PEOPLE)
     if len(allowed) < MIN_PEOPLE:
         raise ReidError(
@@ -185,19 +183,6 @@ def _held_out(dataset: Dataset, unseen: Records, share: float, images: int, seed
     held = tuple(record for record in held if record.person in allowed)
     logger.info("Scoring on %d images of %d held-out training people.", len(held), len(allowed))
     return held
-
-
-def _whole_people(
-    records: Iterable[Record], people: set[str], at_least: int, images: int, seed: int
-) -> Records:
-    """People in random order, until there are enough of them and about so many images."""
-    groups = by_person(records)
-    taken: list[Record] = []
-    for count, person in enumerate(sorted(people, key=lambda person: lottery(f"whole/{person}", seed))):
-        if count >= at_least and len(taken) >= images:
-            break
-        taken += spread(groups[person], _MAX_PER_PERSON, lambda record: record.camera, seed)
-    return tuple(taken)
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:

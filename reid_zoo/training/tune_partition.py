@@ -7,12 +7,12 @@ from dataclasses import replace
 import keras_tuner
 import numpy as np
 
+from reid_zoo.codes import binarize
 from reid_zoo.data.images import Pixels
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of
 from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.models.partitions import HEIGHT, Partition
 from reid_zoo.models.presets import PRESETS
-from reid_zoo.retrieval.codes import binarize
 from reid_zoo.training import loop
 from reid_zoo.training.gains import Outcomes
 from reid_zoo.training.recipes import Recipe

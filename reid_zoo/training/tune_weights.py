@@ -8,10 +8,10 @@ import keras
 import keras_tuner
 import numpy as np
 
+from reid_zoo.codes import binarize
 from reid_zoo.data.records import Records, cameras_of, people_of, sources_of
 from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.models.dfbp import PAPER_ALPHA, fusion_weights, set_fusion_weights
-from reid_zoo.retrieval.codes import binarize
 from reid_zoo.training.gains import Outcomes
 from reid_zoo.training.tune_search import CURRENT, PAPER, Problem, Values
 from reid_zoo.zoo.dfbp_features import DfbpFeatures

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
+from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.data.images import Images
 from reid_zoo.models.dfbp import fusion_weights
-from reid_zoo.retrieval.codes import Embeddings, normalize
 from reid_zoo.zoo.encoder import Encoder
 
 

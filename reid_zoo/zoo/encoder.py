@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.data.images import ImageSource
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath, require_unused, staged
-from reid_zoo.retrieval.codes import Embeddings, normalize
 from reid_zoo.zoo import storage
 from reid_zoo.zoo.engines import Engine, open_engine
 from reid_zoo.zoo.interface import ImageEncoder

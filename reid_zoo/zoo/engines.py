@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from reid_zoo.data.images import ImageSource, Pixels, describe, read_image
 from reid_zoo.errors import ImageError, ReidError, unknown_name
 from reid_zoo.files import cache_dir, staged
-from reid_zoo.retrieval.threads import core_count
+from reid_zoo.threads import core_count
 
 if TYPE_CHECKING:
     from reid_zoo.zoo.encoder import Encoder

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from reid_zoo.codes import Codes, Embeddings, binarize, prefix_length
 from reid_zoo.data.images import Images, ImageSource, list_images
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.progress import track
-from reid_zoo.retrieval.codes import Codes, Embeddings, binarize, prefix_length
 
 Label = str | int | None
 Labels = Label | Iterable[Label]

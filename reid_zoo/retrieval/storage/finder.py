@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.retrieval.codes import Codes
+from reid_zoo.codes import Codes
 from reid_zoo.retrieval.entries import Filter, Match
 from reid_zoo.retrieval.hamming import Neighbours, hamming_distances
 from reid_zoo.retrieval.storage.tables import NOBODY, ROW, Rows, Tables

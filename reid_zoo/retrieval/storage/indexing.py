@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from reid_zoo.codes import binarize
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.labels import clean
 from reid_zoo.errors import ImageError
 from reid_zoo.progress import track
-from reid_zoo.retrieval.codes import binarize
 from reid_zoo.retrieval.entries import Entry, Time, from_seconds, to_seconds
 from reid_zoo.retrieval.labelling import File
 from reid_zoo.retrieval.storage.additions import Additions

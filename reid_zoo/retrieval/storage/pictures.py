@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from reid_zoo.data.frames import crop_boxes
 from reid_zoo.data.images import ImageSource, read_image
 from reid_zoo.errors import ImageError
 from reid_zoo.files import StrPath
 from reid_zoo.retrieval.entries import Box
+from reid_zoo.retrieval.frames import crop_boxes
 
 
 class Origin(NamedTuple):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from reid_zoo.codes import Codes, binarize
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.progress import track
-from reid_zoo.retrieval.codes import Codes, binarize
 from reid_zoo.retrieval.entries import Entry, Filter
 from reid_zoo.retrieval.storage.pictures import Origin, recover
 from reid_zoo.retrieval.storage.store import Store

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reid_zoo.codes import Codes
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.labels import clean
-from reid_zoo.retrieval.codes import Codes
 from reid_zoo.retrieval.entries import Entry, Filter, from_seconds
 from reid_zoo.retrieval.storage.additions import Additions
 from reid_zoo.retrieval.storage.pictures import Origin

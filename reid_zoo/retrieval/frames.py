@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reid_zoo.codes import Codes, binarize, pool
 from reid_zoo.data.images import Images, ImageSource, Pixels, read_image
 from reid_zoo.errors import ImageError, ReidError
-from reid_zoo.retrieval.codes import Codes, binarize, pool
 from reid_zoo.zoo.interface import ImageEncoder, Labels
 
 
