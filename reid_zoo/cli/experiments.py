@@ -33,7 +33,9 @@ def experiments(
     from reid_zoo.experiments.tables import refresh_page, render_tables
 
     budget = ({} if full else SHORT_BUDGET) | parse_changes(changes or [])
-    results = run_experiments(open_dataset(market), out, cuhk03 and open_dataset(cuhk03), only or (), budget)
+    results = run_experiments(
+        open_dataset(market), out, open_dataset(cuhk03) if cuhk03 else None, only or (), budget
+    )
     if page:
         page.write_text(refresh_page(page.read_text(), results))
     if as_json:

@@ -93,7 +93,8 @@ def encode(
         raise ReidError(f"--out must end in .npz, not {out.name!r}")
     encoder = open_model(model or DEFAULT_MODEL)
     bits = prefix_length(bits, encoder.bits)
-    paths, cameras = [], []
+    paths: list[str] = []
+    cameras: list[str | None] = []
     for given in images:
         found = [str(path) for path in list_images(given)]
         paths += found

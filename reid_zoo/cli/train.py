@@ -50,11 +50,11 @@ def train(
     options = {name: value for name, value in (("epochs", epochs), ("seed", seed)) if value is not None}
     chosen = find_recipe(recipe).changed(parse_changes(changes or []) | options)
     datasets, unseen = ([open_dataset(path) for path in paths] for paths in (data, validate_on or []))
-    models = {role: load(name) for role, name in (("start", start), ("teacher", teacher)) if name}
+    first, taught_by = (load(name) if name else None for name in (start, teacher))
 
     from reid_zoo.training import loop
 
-    model = loop.train(chosen, datasets, out, unseen=unseen, int8=int8, **models)
+    model = loop.train(chosen, datasets, out, start=first, teacher=taught_by, unseen=unseen, int8=int8)
     scores = model.card["validation"]
     if as_json:
         print_json({"model": str(out), "fingerprint": model.fingerprint, "validation": scores})

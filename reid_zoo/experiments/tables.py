@@ -100,12 +100,13 @@ def _pdh_tables() -> Iterator[tuple[str, Table]]:
             ["shipped recipe", _code("overlap4_128"), _code("overlap4"), "", ""],
         ],
     )
+    hashed: list[list[Cell]] = [[name, *(("float", f"{name} {n}") for n in LENGTHS)] for name in HASHERS]
     yield (
         "Hashing after training",
         [
             lengths,
             ["float features, unhashed", "", "", "", "", ("float", "float")],
-            *([name, *(("float", f"{name} {n}") for n in LENGTHS)] for name in HASHERS),
+            *hashed,
             _paper("SH", "SH, paper"),
             *(_paper(name, f"{name}, paper, not rerun") for name in list(_BY_LENGTH)[3:]),
         ],

@@ -33,7 +33,7 @@ def reframe(images: Tensor, noise: Tensor, zoom: float) -> Tensor:
     """Flip, shift, and zoom each axis by itself, as detectors' boxes differ."""
     flip, chance, *draws = _columns(noise[:, _FRAME], rank=3)
     amount = ops.cast(chance < 0.8, "float32")
-    matrices = []
+    matrices: list[Tensor] = []
     for size, stretch, shift, reach in zip(images.shape[1:3], draws[:2], draws[2:], (0.5, 1.0), strict=True):
         scale = ops.exp(amount * zoom * reach * (0.7 - 2 * stretch))  # more often in than out
         if len(matrices) == 1:

@@ -85,7 +85,7 @@ def train(
     scores = _fit(runner, objective, optimizer, material, recipe.validations, run)
     for layer in frozen:
         layer.trainable = True
-    card = {
+    card: dict[str, Any] = {
         "name": Path(out).resolve().name if out else recipe.architecture,
         "recipe": asdict(recipe),
         "started_from": start and start.name,

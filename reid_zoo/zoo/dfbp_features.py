@@ -30,5 +30,5 @@ class DfbpFeatures:
 
     def fuse(self, alpha: Sequence[float] | None = None, *, eta: float, phi: float) -> Embeddings:
         """Embeddings with the same cosines as the model would give under these weights."""
-        parts = np.einsum("k,nkd->nd", np.float32(self.alpha if alpha is None else alpha), self.subregions)
+        parts = np.asarray(self.alpha if alpha is None else alpha, np.float32) @ self.subregions
         return normalize(np.hstack([eta * normalize(parts), phi * normalize(self.body)]))

@@ -44,7 +44,7 @@ class Encoder(ImageEncoder):
         """A snapshot of a network from uint8 RGB [N, H, W, 3] to [N, bits], whose signs are the code."""
         from reid_zoo.zoo.graph import describe_network
 
-        inputs, outputs = getattr(network, "inputs", None) or (), getattr(network, "outputs", None) or ()
+        inputs, outputs = (list(getattr(network, side, None) or ()) for side in ("inputs", "outputs"))
         if len(inputs) != 1 or inputs[0].shape[3:] != (3,) or None in inputs[0].shape[1:]:
             raise ReidError("the network must be a functional model with one input of fixed shape (H, W, 3)")
         if len(outputs) != 1 or len(outputs[0].shape) != 2 or outputs[0].shape[1] % 8:

@@ -29,8 +29,10 @@ _CLASSES = {
     dinov2.__name__: {"Attention", "LayerScale", "Tokens"},
     None: {"__keras_tensor__", "__tuple__", "__slice__", "__ellipsis__", "__numpy__"},
 }
-_ARITHMETIC_MODULES = ("keras.initializers", "keras.regularizers", "keras.constraints")
-_ARITHMETIC_MODULES += ("keras.src.ops.numpy", "keras.src.ops.nn", "keras.src.ops.math")  # type: ignore[assignment]
+_ARITHMETIC_MODULES = (
+    *("keras.initializers", "keras.regularizers", "keras.constraints"),
+    *("keras.src.ops.numpy", "keras.src.ops.nn", "keras.src.ops.math"),
+)
 
 
 def describe_network(network: keras.Model) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
