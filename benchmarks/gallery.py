@@ -1,4 +1,4 @@
-"""How a gallery's costs grow with its size. Ten million entries take 3.5 GB of disk, twice that to remove one.
+"""How a gallery's costs grow with its size. Ten million entries need 11 GB of free disk.
 
 python benchmarks/gallery.py FOLDER [--model M] [--sizes 1000 1000000 10000000]
 
@@ -26,7 +26,8 @@ start = time.perf_counter()
 gallery.preload()
 seconds = time.perf_counter() - start
 gallery.search(sys.argv[2], cameras="c1")
-print(json.dumps([seconds, int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])]))
+peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+print(json.dumps([seconds, int(peak)]))
 """
 
 
