@@ -14,7 +14,7 @@ from reid_zoo.errors import ReidError
 FORMAT = 1
 CONFIG, WEIGHTS, CARD = FILES = ("config.json", "model.safetensors", "card.json")
 _SCALE = ".scale"
-_SMALLEST_QUANTIZED = 16_384  # smaller kernels, such as the stem's, save little and suffer most
+SMALLEST_QUANTIZED = 16_384  # smaller kernels, such as the stem's, save little and suffer most
 
 
 def fingerprint(files: Mapping[str, bytes]) -> str:
@@ -69,10 +69,14 @@ def read_arrays(files: Mapping[str, bytes]) -> dict[str, NDArray[Any]]:
 
 
 def quantize(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """Kernels as int8 with a scale per output channel, the grid that LiteRT uses too."""
     stored = dict(arrays)
     for name, array in arrays.items():
-        if name.endswith(".kernel") and array.size >= _SMALLEST_QUANTIZED:
-            scale = np.maximum(np.abs(array).reshape(-1, array.shape[-1]).max(axis=0), 1e-12) / 127
-            stored[name], stored[name + _SCALE] = np.rint(array / scale).astype(np.int8), scale
+        if name.endswith(".kernel") and array.size >= SMALLEST_QUANTIZED:
+            stored[name], stored[name + _SCALE] = to_int8(array)
     return stored
+
+
+def to_int8(kernel: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[Any]]:
+    """Values and a scale per output channel, the last axis. Folding in a batch norm changes no value."""
+    scale = np.maximum(np.abs(kernel).reshape(-1, kernel.shape[-1]).max(axis=0), 1e-12) / 127
+    return np.rint(kernel / scale).astype(np.int8), scale
