@@ -9,6 +9,7 @@ import numpy as np
 
 from reid_zoo.data.images import ImageSource, list_images
 from reid_zoo.data.layouts import open_dataset
+from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import cameras_of, people_of, sources_of
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
@@ -58,11 +59,8 @@ def calibrate_on(
     """Calibrate on labelled data, less the people on the model's card, whom it tells apart too easily."""
     check_rate(false_match_rate)
     dataset = open_dataset(data)
-    lessons = getattr(model, "card", {}).get("trained_on", ())
-    known = {person for lesson in lessons if lesson["dataset"] == dataset.name for person in lesson["people"]}
-    everybody = [
-        record for record in (*dataset.train, *dataset.query, *dataset.gallery) if not is_nobody(record)
-    ]
+    known = trained_people(getattr(model, "card", {}), dataset)
+    everybody = [record for record in dataset.records if not is_nobody(record)]
     records = [record for record in everybody if record.person not in known]
     if len(records) < len(everybody):
         logger.info(
