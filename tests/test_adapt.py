@@ -72,6 +72,14 @@ def test_adapting_again_replaces_the_correction(adapted, crops):
     assert len(again.to_keras().layers) == len(adapted.to_keras().layers)
 
 
+def test_a_model_that_already_fits_is_left_as_it_is(adapted, crops):
+    network = site_network.without_damping(adapted.to_keras())
+    fitting = reid_zoo.Encoder.from_keras(network, {"scores": {}})
+    result = adapt(fitting, crops, camera="lobby")
+    assert result.fingerprint == fitting.fingerprint
+    assert result.card["adaptation"]["changed"] is False
+
+
 def test_cameras_come_from_folders_or_a_csv(tiny_model, crops, tmp_path):
     records = open_dataset(crops).train
     rows = ["Path;Camera"]
@@ -133,9 +141,9 @@ def test_pseudo_identities_reach_across_cameras_that_hide_who_is_who():
     people, cameras = np.arange(800) // 20, np.arange(800) % 2
     outputs = chance.normal(size=(40, 64))[people] + 5 * chance.normal(size=(2, 64))[cameras]
     outputs += chance.normal(0, 0.5, outputs.shape)
-    same = site_statistics.guess_same(outputs, [f"c{camera}" for camera in cameras])
+    same = site_statistics.guess_pairs(outputs, [f"c{camera}" for camera in cameras])
     first, second = np.nonzero(np.triu(same, 1))
-    assert len(first) > 2000
+    assert len(first) > 400
     assert (cameras[first] != cameras[second]).all()
     assert np.mean(people[first] == people[second]) > 0.95
 

@@ -65,8 +65,9 @@ def adapt(
     if as_json:
         print_json({"model": out, "fingerprint": result.fingerprint, **report})
     else:
+        shared = "the site's average" if report["changed"] else "none needed"
         rows = [
-            (camera or "unknown", count, "its own" if camera in result.cameras else "the site's average")
+            (camera or "unknown", count, "its own" if camera in result.cameras else shared)
             for camera, count in report["cameras"].items()
         ]
         print_table(["camera", "images", "correction"], rows)

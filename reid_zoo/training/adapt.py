@@ -19,7 +19,7 @@ from reid_zoo.files import StrPath, require_unused
 from reid_zoo.retrieval.labelling import list_files
 from reid_zoo.training.derived import child_card, open_parent
 from reid_zoo.training.site_data import pixels_of, spread, usable
-from reid_zoo.training.site_statistics import Cameras, fit_damping, fit_offsets
+from reid_zoo.training.site_statistics import Cameras, camera_bias, fit_damping, fit_offsets
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import Labels, per_image
 
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MIN_IMAGES, MAX_IMAGES = 32, 2000
-BATCH_NORM_IMAGES = 512
+BATCH_NORM_IMAGES, _BIAS_IMAGES = 512, 256
+FITTING_BIAS = 0.1  # below it there is nothing to repair, and estimates would only add their noise
 
 
 def adapt(
@@ -44,7 +45,7 @@ def adapt(
     """A model with the site's batch-norm statistics and a correction for each camera.
 
     `images` may include CSVs of path and camera. Without `camera`, cameras come from name parts such as c1,
-    or with `camera_folders` from the name of each image's folder.
+    or with `camera_folders` from the name of each image's folder. A model that fits already stays as it is.
     """
     if out is not None:
         require_unused(Path(out))
@@ -56,24 +57,33 @@ def adapt(
             f"adapting takes at least {MIN_IMAGES} different, readable images, and there are {len(sample)}; "
             "a few hundred of many people are better"
         )
-    cameras = cameras_of(sample)
-    if not any(cameras):
-        logger.warning(
-            "No image names its camera, so all get one correction. With several cameras, put c1, c2, ... in "
-            "the names, or use a folder for each and --camera-folders."
-        )
-
-    from reid_zoo.training import site_network
-
-    pixels = pixels_of(sample, parent.input_size)
-    network = site_network.without_damping(parent.to_keras())
-    site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
-    counts = dict(sorted(Counter(name or "" for name in cameras).items()))
-    card = child_card(parent, out, "adapted") | {"adaptation": {"images": len(sample), "cameras": counts}}
-    result = with_corrections(network, site_network.outputs_of(network, pixels), cameras, None, card)
+    result = _adapted(parent, sample, child_card(parent, out, "adapted"))
     if out is not None:
         result.save(out)
     return result
+
+
+def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
+    from reid_zoo.training import site_network
+
+    cameras, pixels = cameras_of(sample), pixels_of(sample, parent.input_size)
+    network = site_network.without_damping(parent.to_keras())
+    bias = camera_bias(site_network.outputs_of(network, pixels[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
+    needed = bias >= FITTING_BIAS or parent.site is not None  # its batch norms hide an adapted model's bias
+    counts = dict(sorted(Counter(name or "" for name in cameras).items()))
+    report = {"images": len(sample), "cameras": counts, "camera_bias": round(bias, 3), "changed": needed}
+    if not needed:
+        message = "%s already fits these cameras (bias %.2f, below %.2f), so the result keeps its weights."
+        logger.warning(message, parent.name, bias, FITTING_BIAS)
+        return parent.with_card(name=card["name"], adaptation=report)
+    if not any(cameras):
+        logger.warning(
+            "No image names its camera. With several cameras, the result is better if the names have "
+            "c1, c2, ... in them, or with a folder for each and --camera-folders."
+        )
+    site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
+    outputs = site_network.outputs_of(network, pixels)
+    return with_corrections(network, outputs, cameras, None, card | {"adaptation": report})
 
 
 def with_corrections(

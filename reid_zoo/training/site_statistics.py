@@ -16,9 +16,11 @@ Cameras = Sequence[str | None]
 
 MIN_PER_CAMERA = 8
 _PRIOR_IMAGES = 16  # a camera with this many images gets half of its measured offset
-_NEIGHBOURS = 10
-_DIRECTIONS = 128
-_TOLERATED = 0.01  # a direction with this share of the unwanted variance keeps half of its own
+_NEIGHBOURS, _NEIGHBOURS_WITHOUT_CAMERAS = 3, 10
+_HIDDEN_CAMERAS = 2  # directions
+_ONE_CAMERA = 0.9  # where more of all pairs share a camera, too few cross to learn from
+_DIRECTIONS = 64
+_HALVED = 0.02  # a direction with this share of the differences within people is halved
 
 
 @dataclass(frozen=True)
@@ -42,26 +44,59 @@ def fit_offsets(outputs: NDArray[Any], cameras: Cameras) -> SiteCorrection:
     for name in names:
         own = outputs[[camera == name for camera in cameras]]
         offsets.append(average + (own - average).sum(axis=0) / (len(own) + _PRIOR_IMAGES))
-    return SiteCorrection(tuple(names), np.stack(offsets), np.ones((len(offsets), len(average))))
+    return SiteCorrection(
+        tuple(names), np.stack(offsets), np.ones((len(offsets), len(average)), outputs.dtype)
+    )
 
 
 def fit_damping(outputs: NDArray[Any], cameras: Cameras, people: Sequence[str] | None) -> Damping:
-    """Whiten, gently, the differences between images of one person: pose, light and camera."""
-    same = guess_same(outputs, cameras) if people is None else np.equal.outer(people, people)
-    residuals = outputs - same.astype(outputs.dtype) @ outputs / same.sum(axis=1, keepdims=True, dtype="f4")
-    count = min(_DIRECTIONS, outputs.shape[1] // 2, len(outputs) - 1)
-    gram = residuals @ residuals.T
-    variances, mixes = eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))
-    shares = np.maximum(variances, 0) / max(np.trace(gram), 1e-12)
-    removed = 1 - (1 + shares / _TOLERATED) ** -0.5
-    return Damping(outputs.mean(axis=0), normalize(mixes.T @ residuals), removed)
+    """Turn down the directions in which images of one person differ most: camera, light and pose."""
+    if people is None:
+        pairs = guess_pairs(outputs, cameras)
+    else:
+        persons = np.unique(people, return_inverse=True)[1]
+        pairs = (persons[:, None] == persons) & ~np.eye(len(persons), dtype=bool)
+    # Summed over pairs, (a - b)(a - b)' is X'LX, with L the Laplacian. No image counts for more than one.
+    degrees = np.maximum(pairs.sum(axis=1), 1)
+    weights = (pairs / np.maximum.outer(degrees, degrees)).astype(outputs.dtype)
+    centre, width = outputs.mean(axis=0), outputs.shape[1]
+    centred = outputs - centre
+    scatter = centred.T @ ((np.diag(weights.sum(axis=1)) - weights) @ centred)
+    shares, directions = _main_directions(scatter, min(_DIRECTIONS, width // 2))
+    return Damping(centre, directions, shares / (shares + _HALVED))
 
 
-def guess_same(outputs: NDArray[Any], cameras: Cameras) -> NDArray[np.bool_]:
+def guess_pairs(outputs: NDArray[Any], cameras: Cameras) -> NDArray[np.bool_]:
     """Pseudo-identities [N, N]: images that are among each other's nearest, under another camera if any."""
-    unit = normalize(np.stack(list(map(fit_offsets(outputs, cameras).apply, outputs, cameras))))
-    similarity, names = unit @ unit.T, np.array([camera or "" for camera in cameras])
-    excluded = np.equal.outer(names, names) if len(set(names)) > 1 else np.eye(len(unit), dtype=bool)
-    similarity[excluded] = -np.inf
-    near = ~excluded & (similarity >= np.partition(similarity, -_NEIGHBOURS)[:, [-_NEIGHBOURS]])
-    return (near & near.T) | np.eye(len(unit), dtype=bool)
+    centred = np.stack(list(map(fit_offsets(outputs, cameras).apply, outputs, cameras)))
+    excluded, count = _same_camera(cameras), _NEIGHBOURS
+    if excluded.mean() > _ONE_CAMERA:
+        # Unnamed cameras hide in the main directions, and a person's nearest images are from the same one.
+        main = _main_directions(centred.T @ centred, _HIDDEN_CAMERAS)[1]
+        centred -= centred @ main.T @ main
+        excluded, count = np.eye(len(outputs), dtype=bool), _NEIGHBOURS_WITHOUT_CAMERAS
+    similarity = np.where(excluded, -np.inf, _cosines(centred))
+    near = ~excluded & (similarity >= np.partition(similarity, -count)[:, [-count]])
+    return near & near.T
+
+
+def camera_bias(outputs: NDArray[Any], cameras: Cameras) -> float:
+    """The median cosine of two images under one camera, mostly strangers. Near 0 where a model fits."""
+    pairs = np.triu(_same_camera(cameras), 1)
+    return float(np.median(_cosines(outputs)[pairs])) if pairs.any() else 0.0
+
+
+def _same_camera(cameras: Cameras) -> NDArray[np.bool_]:
+    numbers = np.unique([camera or "" for camera in cameras], return_inverse=True)[1]
+    return numbers[:, None] == numbers
+
+
+def _cosines(outputs: NDArray[Any]) -> NDArray[Any]:
+    unit = normalize(outputs)
+    return unit @ unit.T
+
+
+def _main_directions(scatter: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The largest variances' shares of the whole, and their directions as rows."""
+    variances, directions = eigh(scatter, subset_by_index=(len(scatter) - count, len(scatter) - 1))
+    return np.maximum(variances, 0) / max(np.trace(scatter), 1e-12), directions.T
