@@ -1,8 +1,8 @@
 """`reid-zoo serve` under load, and the exported graph's codes beside `encode`'s.
 
-python benchmarks/serving.py speed savedmodels/fusion/1
-python benchmarks/serving.py rollover savedmodels/fusion/1
-python benchmarks/serving.py agreement savedmodels/fusion/1 Market-1501-v15.09.15
+python benchmarks/serving.py speed savedmodels/pdh_overlap4/1
+python benchmarks/serving.py rollover savedmodels/pdh_overlap4/1
+python benchmarks/serving.py agreement savedmodels/pdh_overlap4/1 Market-1501-v15.09.15
 """
 
 import http.client

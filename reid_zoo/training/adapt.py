@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 MIN_IMAGES, MAX_IMAGES = 32, 2000
 BATCH_NORM_IMAGES, _BIAS_IMAGES = 512, 256
-FITTING_BIAS = 0.1  # below it there is nothing to repair, and estimates would only add their noise
+FITTING_BIAS = 0.07  # below it there is nothing to repair, and estimates would only add their noise
 
 
 def adapt(

@@ -36,7 +36,7 @@ RECIPE = Recipe(
     {"code_identity": 1.0, "batch_hard": 1.0, "same_camera": 2.0},
     nested=True,
     people_per_batch=16,
-    learning_rate=4e-4,
+    learning_rate=1.5e-3,
     frozen_stages=2,
     zoom=0.15,
     colour=0.5,

@@ -32,7 +32,7 @@ class Objective:
         if recipe.needs_teacher and (teacher is None or teacher.outputs[0].shape[-1] != self._bits):
             raise ReidError(
                 f"this recipe learns from a teacher of {self._bits} bits: pass one, such as the result of "
-                "the fusion_teacher recipe or the zoo's fusion, with --teacher"
+                "the fusion_teacher recipe, with --teacher"
             )
         taps = _taps(network)
         if "subregions" not in taps and recipe.losses.keys() & {"verification", "part_identity"}:
