@@ -185,10 +185,10 @@ def _pdh(recipe: str = "pdh_overlap4", seed: int = 0, losses: Any = None, **sett
     )
 
 
-CUHK03_JOB = "dfbp_cuhk03"
+CUHK03_JOB, DFBP_JOB = "dfbp_cuhk03", "shipped_dfbp"
 JOBS: dict[str, Callable[[Bench], Results]] = {
     "shipped_pdh": shipped_pdh,
-    "shipped_dfbp": shipped_dfbp,
+    DFBP_JOB: shipped_dfbp,
     "search_time": search_time,
     **{name: _pdh(f"pdh_{name}") for name in PARTITIONS},
     **{f"overlap4_seed{seed}": _pdh(seed=seed) for seed in (1, 2)},

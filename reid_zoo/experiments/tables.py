@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reid_zoo.experiments.jobs import CUHK03_JOB, GALLERY_SIZES, HASHERS, LENGTHS, PART_WEIGHTS
+from reid_zoo.experiments.jobs import CUHK03_JOB, DFBP_JOB, GALLERY_SIZES, HASHERS, LENGTHS, PART_WEIGHTS
 
 # A cell is plain text, or (job, measurement) to look up.
 Cell = str | tuple[str, str]
@@ -123,7 +123,7 @@ def _pdh_tables() -> Iterator[tuple[str, Table]]:
 
 
 def _dfbp_tables() -> Iterator[tuple[str, Table]]:
-    job, paper = "shipped_dfbp", {"fused": ["81.71 / 60.86", "87.01 / 72.21"]}
+    job, paper = DFBP_JOB, {"fused": ["81.71 / 60.86", "87.01 / 72.21"]}
     header = ["Feature", "Single query", "Multi-query", "Single, paper", "Multi, paper"]
     rows: list[list[Cell]] = [[n, (job, n), (job, f"{n} multi"), *paper.get(n, ["", ""])] for n in _FEATURES]
     yield "Body, parts and fused", [header, *rows]
