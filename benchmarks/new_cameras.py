@@ -20,6 +20,7 @@ from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, cameras_of, census, people_of, sources_of
 from reid_zoo.data.splits import hold_out
 from reid_zoo.evaluation.metrics import score_mixed
+from reid_zoo.training import gains
 from reid_zoo.training.adapt import BATCH_NORM_IMAGES, MAX_IMAGES
 from reid_zoo.training.site_data import pixels_of, spread, whole_people
 from reid_zoo.training.site_statistics import fit_damping, fit_offsets
@@ -38,6 +39,11 @@ def gain(command, model, dataset, seed):
         own = whole_people(own, MAX_IMAGES, seed)
         result = reid_zoo.finetune(model, Dataset(dataset.name, own))
     print(f"{command} took {time.perf_counter() - start:.0f} s, given {census(own)}", flush=True)
+    if command == "finetune":
+        report(["its own held-out people", "rank-1", "mAP"], gains.table(result.card["finetuning"]))
+    if result.fingerprint == model.fingerprint:
+        print("The weights are unchanged, and so is every score.")
+        return
     rows = []
     for name, each in {"before": model, "after": result}.items():
         scores = reid_zoo.evaluate(each, test).scores
@@ -71,10 +77,10 @@ def methods(model, dataset, seed):
     fitted, outputs = np.split(site_network.outputs_of(network, pixels), [len(own)])
     add("batch norms", outputs)
     add("batch norms, camera offsets", less_offsets(fitted, outputs))
-    damping = fit_damping(fitted, cameras, None)
+    damping = fit_damping(fitted, cameras)
     add("batch norms, damping, camera offsets", less_offsets(damping.apply(fitted), damping.apply(outputs)))
     add("the same, encoding without a camera", damping.apply(outputs))
-    add("adapting without cameras", fit_damping(fitted, [None] * len(own), None).apply(outputs))
+    add("adapting without cameras", fit_damping(fitted, [None] * len(own)).apply(outputs))
     report([f"{model.name}, fitted on {len(own)} images, scored on {len(scored)}", "rank-1", "mAP"], rows)
 
 

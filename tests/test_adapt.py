@@ -129,7 +129,7 @@ def test_the_added_layers_compute_the_fitted_damping_and_come_off_again(tiny_mod
     network = tiny_model.to_keras()
     pixels = np.random.default_rng(0).integers(0, 256, (40, 4, 2, 3), np.uint8).repeat(32, 1).repeat(32, 2)
     outputs = site_network.outputs_of(network, pixels)
-    damping = site_statistics.fit_damping(outputs, [None] * 40, None)
+    damping = site_statistics.fit_damping(outputs, [None] * 40)
     damped = site_network.with_damping(network, damping)
     assert np.allclose(damped(pixels), damping.apply(outputs), atol=1e-4)
     assert not np.allclose(damped(pixels), outputs - damping.centre, atol=1e-2)

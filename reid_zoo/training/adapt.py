@@ -3,11 +3,8 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import Any
 
 from reid_zoo.data import table
 from reid_zoo.data.cameras import camera_name
@@ -19,12 +16,9 @@ from reid_zoo.files import StrPath, require_unused
 from reid_zoo.retrieval.labelling import list_files
 from reid_zoo.training.derived import child_card, open_parent
 from reid_zoo.training.site_data import pixels_of, spread, usable
-from reid_zoo.training.site_statistics import Cameras, camera_bias, fit_damping, fit_offsets
+from reid_zoo.training.site_statistics import camera_bias, fit_damping, fit_offsets
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import Labels, per_image
-
-if TYPE_CHECKING:
-    import keras
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +61,10 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
     from reid_zoo.training import site_network
 
     cameras, pixels = cameras_of(sample), pixels_of(sample, parent.input_size)
-    network = site_network.without_damping(parent.to_keras())
+    whole = parent.to_keras()
+    network = site_network.without_damping(whole)
     bias = camera_bias(site_network.outputs_of(network, pixels[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
-    needed = bias >= FITTING_BIAS or parent.site is not None  # its batch norms hide an adapted model's bias
+    needed = bias >= FITTING_BIAS or network is not whole  # an adapted model's batch norms hide its bias
     counts = dict(sorted(Counter(name or "" for name in cameras).items()))
     report = {"images": len(sample), "cameras": counts, "camera_bias": round(bias, 3), "changed": needed}
     if not needed:
@@ -83,22 +78,10 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
         )
     site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
     outputs = site_network.outputs_of(network, pixels)
-    return with_corrections(network, outputs, cameras, None, card | {"adaptation": report})
-
-
-def with_corrections(
-    network: "keras.Model",
-    outputs: NDArray[Any],
-    cameras: Cameras,
-    people: Sequence[str] | None,
-    card: dict[str, Any],
-) -> Encoder:
-    """Finish a network for the site that gave these `outputs`. Without `people`, they are guessed."""
-    from reid_zoo.training.site_network import with_damping
-
-    damping = fit_damping(outputs, cameras, people)
-    site = fit_offsets(damping.apply(outputs), cameras)
-    return Encoder.from_keras(with_damping(network, damping), card, site=site)
+    damping = fit_damping(outputs, cameras)
+    offsets = fit_offsets(damping.apply(outputs), cameras)
+    damped = site_network.with_damping(network, damping)
+    return Encoder.from_keras(damped, card | {"adaptation": report}, site=offsets)
 
 
 def _records(images: Images, camera: Labels, camera_folders: bool) -> Records:

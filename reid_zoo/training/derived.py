@@ -10,7 +10,7 @@ from reid_zoo.zoo.interface import ImageEncoder
 from reid_zoo.zoo.registry import load
 
 # Scores and thresholds describe the parent's weights, so only what is listed here carries over.
-_INHERITED = ("terms", "trained_on", "recipe")
+_INHERITED = ("description", "terms", "intended_use", "limits", "trained_on", "recipe")
 
 
 def open_parent(model: ImageEncoder | StrPath) -> Encoder:

@@ -18,10 +18,11 @@ from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.files import StrPath, require_unused
 from reid_zoo.retrieval import calibration
 from reid_zoo.training import gains
-from reid_zoo.training.adapt import BATCH_NORM_IMAGES, MAX_IMAGES, with_corrections
+from reid_zoo.training.adapt import BATCH_NORM_IMAGES, MAX_IMAGES
 from reid_zoo.training.derived import child_card, open_parent
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.site_data import findable, pixels_of, spread, usable
+from reid_zoo.training.site_statistics import fit_offsets
 from reid_zoo.zoo.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -37,15 +38,15 @@ RECIPE = Recipe(
     nested=True,
     people_per_batch=16,
     learning_rate=1.5e-3,
-    frozen_stages=2,
+    frozen_stages=1,
     zoom=0.15,
-    colour=0.5,
+    colour=0.0,  # the data shows how these cameras differ
     erase=0.3,
     held_out=0.0,
     validations=0,
 )
-_MAX_EPOCHS = 40
-_MULTIPLICATIONS = 1.0e13  # in the forward passes of a default run; this bounds its time for any model
+_MAX_EPOCHS = 30
+_MULTIPLICATIONS = 1e13  # in the forward passes of a default run; this bounds its time for any model
 _MAX_HELD_OUT = 150  # more people would hardly narrow the margins
 _CENTRE_IMAGES = 4
 
@@ -151,8 +152,9 @@ def _train(
     card |= {key: trained.card[key] for key in ("trained_on", "trained_with")}
     card["finetuning"] = {"dataset": site.name, **census(records), "recipe": asdict(recipe)}
     network = trained.to_keras()
-    outputs = site_network.outputs_of(network, pixels)
-    return with_corrections(network, outputs, cameras_of(sample), people_of(sample), card)
+    # No damping: training has done its work, and on top of that it costs accuracy.
+    offsets = fit_offsets(site_network.outputs_of(network, pixels), cameras_of(sample))
+    return Encoder.from_keras(network, card, site=offsets)
 
 
 def _judge(parent: Encoder, tuned: Encoder, held: Records, false_match_rate: float, source: str) -> Encoder:

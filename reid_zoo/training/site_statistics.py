@@ -49,13 +49,9 @@ def fit_offsets(outputs: NDArray[Any], cameras: Cameras) -> SiteCorrection:
     )
 
 
-def fit_damping(outputs: NDArray[Any], cameras: Cameras, people: Sequence[str] | None) -> Damping:
+def fit_damping(outputs: NDArray[Any], cameras: Cameras) -> Damping:
     """Turn down the directions in which images of one person differ most: camera, light and pose."""
-    if people is None:
-        pairs = guess_pairs(outputs, cameras)
-    else:
-        persons = np.unique(people, return_inverse=True)[1]
-        pairs = (persons[:, None] == persons) & ~np.eye(len(persons), dtype=bool)
+    pairs = guess_pairs(outputs, cameras)
     # Summed over pairs, (a - b)(a - b)' is X'LX, with L the Laplacian. No image counts for more than one.
     degrees = np.maximum(pairs.sum(axis=1), 1)
     weights = (pairs / np.maximum.outer(degrees, degrees)).astype(outputs.dtype)
