@@ -83,7 +83,9 @@ def assert_same_weights(first, second, tolerance):
     "JAX_PYTHON" not in os.environ, reason="set JAX_PYTHON to a Python that has JAX and Keras"
 )
 def test_jax_takes_the_same_steps(folder, data, tiny_model, tmp_path):
-    recipe = replace(QUICK, losses={"batch_hard": 1, "triplet_hash": 1}, optimizer="sgd", learning_rate=0.1)
+    recipe = replace(
+        QUICK, losses={"batch_hard": 1, "triplet_hash": 1}, steps=2, optimizer="sgd", learning_rate=0.1
+    )
     (tmp_path / "recipe.json").write_text(recipe.to_json())
     arguments = ["train", tmp_path / "recipe.json", folder, "--out", tmp_path / "run", "--start", TINY]
     environment = {**os.environ, "KERAS_BACKEND": "jax"}
