@@ -87,6 +87,15 @@ def newest_version(url):
         return json.load(connection.getresponse())["model_spec"]["version"]
 
 
+def saved_codes(file, images, model):
+    """These images' codes, from the output of `reid-zoo encode`."""
+    with np.load(file) as saved:
+        if saved["fingerprint"] != model.fingerprint:
+            sys.exit(f"{file} holds another model's codes")
+        rows = {Path(path).name: row for row, path in enumerate(saved["paths"])}
+        return saved["codes"][[rows[Path(image).name] for image in images]]
+
+
 @app.command()
 def speed(version: Path, requests: int = 320, rounds: int = 3):
     """Both engines behind the same HTTP server, taking turns."""
@@ -129,7 +138,7 @@ def rollover(version: Path, requests: int = 10_000, engine: str = "litert"):
 
 @app.command()
 def agreement(version: Path, data: Path, gallery_codes: Path | None = None):
-    """A benchmark's queries from the SavedModel, against its gallery from `encode` or saved as .npy."""
+    """A benchmark's queries from the SavedModel, against its gallery from `encode` or its .npz."""
     from reid_zoo.serving.session import SessionRunner
 
     model, runner, dataset = reid_zoo.load(version / MODEL), SessionRunner(version), open_dataset(data)
@@ -138,7 +147,8 @@ def agreement(version: Path, data: Path, gallery_codes: Path | None = None):
         files = np.array([Path(path).read_bytes() for path in queries[start : start + 32]], object)
         exported += map(list, runner.run("serving_default", {"image_bytes": files})["code_bytes"])
     codes = {"encode": model.encode(queries), "SavedModel": np.array(exported, np.uint8)}
-    gallery = np.load(gallery_codes) if gallery_codes else model.encode(sources_of(dataset.gallery))
+    images = sources_of(dataset.gallery)
+    gallery = saved_codes(gallery_codes, images, model) if gallery_codes else model.encode(images)
     people, cameras = ((of(dataset.query), of(dataset.gallery)) for of in (people_of, cameras_of))
     rows = []
     for source, found in codes.items():
