@@ -24,6 +24,7 @@ HEADER = (
     "trials over 1%",
     "with the pair's threshold",
     "returning missed",
+    "at best",
 )
 
 
@@ -42,12 +43,18 @@ def outcome(calibration, data, chance):
     returning = same & (cameras[asked, None] != cameras)
     own = distances.min(axis=1, where=returning, initial=calibration.bits)[returning.any(axis=1)]
     pair, sized = calibration.threshold(), calibration.threshold(len(codes))
-    rates = (distances[~same] <= pair, stranger <= sized, stranger <= pair, own > sized)
+    rates = (
+        distances[~same] <= pair,
+        stranger <= sized,
+        stranger <= pair,
+        own > sized,
+        own >= np.quantile(stranger, RATE),
+    )
     return [len(codes), *map(np.mean, rates)]
 
 
 def summary(outcomes):
-    entries, pairs, strangers, naive, missed = np.array(outcomes).T
+    entries, pairs, strangers, naive, missed, least = np.array(outcomes).T
     over = f"{np.sum(pairs > RATE)} and {np.sum(strangers > RATE)} of {len(outcomes)}"
     return (
         f"{pairs.mean():.2%}",
@@ -56,6 +63,7 @@ def summary(outcomes):
         over,
         f"{naive.mean():.0%}",
         f"{missed.mean():.0%}",
+        f"{least.mean():.0%}",
     )
 
 

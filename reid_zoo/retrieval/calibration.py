@@ -164,7 +164,9 @@ def _extrapolate(bound: Curve, confused: Curve, anchor: int) -> Curve:
     """Continue the bound below `anchor` as an exponential, as fast as look-alike people thin out."""
     thresholds = np.arange(len(bound))
     scale = max(confused[:anchor].sum() / confused[anchor], 1)  # their mean distance below the anchor
+    scale *= np.exp(_MARGIN / np.sqrt(confused[anchor]))  # a mean of so few needs its own upper bound
     tail = bound[anchor] * np.exp(np.minimum(thresholds - anchor, 0) / scale)
+    tail[0] = 0  # equal codes match, unless strangers were seen to share one
     return np.maximum.accumulate(np.maximum(bound, tail))
 
 
