@@ -148,5 +148,13 @@ def test_pseudo_identities_reach_across_cameras_that_hide_who_is_who():
     assert np.mean(people[first] == people[second]) > 0.95
 
 
+def test_offsets_are_found_again_however_a_camera_is_spelled_and_need_enough_images():
+    cameras = ["1"] * 100 + ["cam_12"] * 100 + ["roof"] * 2
+    outputs = np.repeat([[1.0], [-1.0], [0.0]], [100, 100, 2], axis=0)
+    site = site_statistics.fit_offsets(outputs, cameras)
+    assert site.cameras == ("c1", "c12")
+    assert np.abs(list(map(site.apply, outputs, cameras))).max() < 0.2
+
+
 def test_multiplications_are_counted(tiny_model):
     assert site_network.multiplications(tiny_model.to_keras()) == 16 * 4 * 3 * 8 + 64 * 256

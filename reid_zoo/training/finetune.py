@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -139,7 +140,7 @@ def _train(
 
     groups = by_person(records).values()
     shown = [spread(group, _CENTRE_IMAGES, lambda record: record.camera, seed) for group in groups]
-    codes = normalize(site_network.outputs_of(network, pixels_of(sum(shown, ()), size)))
+    codes = normalize(site_network.outputs_of(network, pixels_of(tuple(chain(*shown)), size)))
     centres = np.add.reduceat(codes, np.cumsum([0, *map(len, shown[:-1])]))
 
     if epochs is None:

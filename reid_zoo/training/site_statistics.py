@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh
 
 from reid_zoo.codes import normalize
+from reid_zoo.data.cameras import camera_name
 from reid_zoo.zoo.site import SiteCorrection
 
 Cameras = Sequence[str | None]
@@ -38,6 +39,7 @@ class Damping:
 
 def fit_offsets(outputs: NDArray[Any], cameras: Cameras) -> SiteCorrection:
     """Each camera's mean. Scales stay 1, since no positive scale can change a sign."""
+    cameras = [camera and camera_name(camera) for camera in cameras]  # as they will be looked up
     counts, average = Counter(cameras), outputs.mean(axis=0)
     names = sorted(name for name, count in counts.items() if name and count >= MIN_PER_CAMERA)
     offsets = [average]

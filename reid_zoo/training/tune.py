@@ -32,7 +32,7 @@ TRIALS, PARTITION_MINUTES = 100, 30.0
 MIN_PEOPLE = 4
 PLOT, RECIPE, RESULT = "trials.png", "recipe.json", "result.json"
 _WEIGHTS_IMAGES, _PARTITION_IMAGES = 1500, 600  # a partition's trial encodes them all anew
-_STEPS_PER_MINUTE = 4  # of the budget, for each trial; two cores then fit in about 8 to 15 trials
+_STEPS_PER_MINUTE = 4  # of the budget, for each trial
 
 
 @dataclass(frozen=True, repr=False)

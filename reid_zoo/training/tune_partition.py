@@ -47,7 +47,7 @@ def with_partition(recipe: Recipe, partition: Sequence[Sequence[int]]) -> Recipe
 def partition_problem(
     recipe: Recipe, training: Dataset, records: Records, pixels: Pixels, steps: int
 ) -> Problem:
-    """Every trial takes the same batches. Frozen early stages let it take about twice as many."""
+    """Every trial takes the same batches. Frozen early stages make them cheaper."""
     space = keras_tuner.HyperParameters()
     space.Int("parts", 2, MAX_PARTS)
     space.Float("overlap", 0.0, 0.6)

@@ -49,7 +49,15 @@ def _scatter(axes: Axes, search: Search, x: list[float], y: list[float], shaded:
         (search.best, "best", _BEST),
     ):
         place = search.trials.index(trial)
-        axes.scatter(x[place], y[place], 110, "none", edgecolors=colour, linewidths=2, label=label)
+        axes.scatter(
+            x[place],
+            y[place],
+            200 if colour == _BEST else 90,
+            "none",
+            edgecolors=colour,
+            linewidths=2,
+            label=label,
+        )
 
 
 def _simplex(axes: Axes, search: Search) -> None:

@@ -1,8 +1,6 @@
 """Searching DFBP's alpha, eta and phi. No trained weight depends on them, so images are encoded once."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 import keras
 import keras_tuner
@@ -46,15 +44,12 @@ def weights_problem(model: Encoder, records: Records) -> Problem:
         del starts[CURRENT]
     unfused = [*network.get_layer("part_feature").input, network.get_layer("body_feature").output]
     last_layers, cameras = keras.Model(unfused, network.outputs[0]), cameras_of(records)
-
-    @cache
-    def features() -> list[Any]:
-        (found,) = DfbpFeatures.of_each(model, [sources_of(records)])
-        return [keras.ops.array(x) for x in (*found.subregions.swapaxes(0, 1), found.body)]
+    (found,) = DfbpFeatures.of_each(model, [sources_of(records)])
+    features = [keras.ops.array(x) for x in (*found.subregions.swapaxes(0, 1), found.body)]
 
     def run(settings: Values) -> Outcomes:
         set_fusion_weights(network, **settings)
-        outputs = keras.ops.convert_to_numpy(last_layers(features(), training=False))
+        outputs = keras.ops.convert_to_numpy(last_layers(features, training=False))
         if model.site:
             outputs = np.stack(list(map(model.site.apply, outputs, cameras)))
         return score_mixed(binarize(outputs), people_of(records), cameras).outcomes
