@@ -120,7 +120,9 @@ RECIPES = {
         erase=0.0,
     ),
     "fusion_supervised": _FUSION,
-    "fusion_teacher": replace(_FUSION, architecture="fusion_teacher", epochs=50, backbone_rate=0.06, weight_decay=0.01),
+    "fusion_teacher": replace(
+        _FUSION, architecture="fusion_teacher", epochs=50, backbone_rate=0.06, weight_decay=0.01
+    ),
     "fusion": replace(
         _FUSION,
         losses={"imitation": 10.0, "teacher_ranking": 2.0, "batch_hard": 0.2},
