@@ -187,3 +187,10 @@ def test_training_never_writes_into_a_used_folder(data, tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(ReidError, match="already exists"):
         train(QUICK, [data], tmp_path)
+
+
+def test_a_failed_start_does_not_block_its_folder(data, tiny_model, tmp_path):
+    with pytest.raises(ReidError, match="--teacher"):
+        train(replace(QUICK, losses={"imitation": 1}), [data], tmp_path / "run", start=tiny_model)
+    model = train(replace(QUICK, steps=1, held_out=0), [data], tmp_path / "run", start=tiny_model)
+    assert reid_zoo.load(tmp_path / "run").fingerprint == model.fingerprint

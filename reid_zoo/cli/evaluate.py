@@ -79,6 +79,11 @@ def evaluate(
         seed=seed,
     )
     matrices = evaluation.camera_matrices.to_dict() if camera_matrix else None
+    if report:  # before printing, which a closed pipe ends
+        from reid_zoo.evaluation.report import write_report
+
+        write_report(evaluation, report)
+        note(f"wrote {report}")
     if as_json:
         print_json(evaluation.to_dict() | ({"camera_matrix": matrices} if matrices else {}))
         for text in evaluation.notes:
@@ -90,11 +95,6 @@ def evaluate(
         print("", *map(printable, summary.explanations(evaluation)), sep="\n")
         if matrices:
             _print_matrices(matrices)
-    if report:
-        from reid_zoo.evaluation.report import write_report
-
-        write_report(evaluation, report)
-        note(f"wrote {report}")
 
 
 def _print_matrices(matrices: dict[str, Any]) -> None:

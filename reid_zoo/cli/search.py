@@ -133,6 +133,9 @@ def search(
     pooled = (
         [f"{len(files)} images were pooled by {pool} into one query, named after the first."] if pool else []
     )
+    if html:  # before printing, which a closed pipe ends
+        write_results(html, opened, files[: len(results)], results, pooled)
+        note(f"Open {html.resolve()}")
     answers = list(zip(files, results, strict=False))
     if as_json:
         print_json(
@@ -149,6 +152,3 @@ def search(
         note(text)
     if not any(results):
         note("No entry passes these filters." if len(opened) else f"{gallery} is empty.")
-    if html:
-        write_results(html, opened, files[: len(results)], results, pooled)
-        note(f"Open {html.resolve()}")

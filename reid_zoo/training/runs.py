@@ -24,13 +24,17 @@ class RunFolder:
         self._folder, self._writer = folder, writer
         self._checkpoint = folder / "checkpoint.safetensors"
         files = {"recipe.json": recipe.to_json(), "inputs.json": json.dumps(inputs, indent=2) + "\n"}
-        if (folder / "inputs.json").is_file():
+        present = {path.name for path in folder.glob("*")}
+        if present > files.keys():
             for name, text in files.items():
                 if (folder / name).read_text() != text:
                     raise ReidError(
                         f"{folder} holds a run with another {name}; repeat its command or pick a new folder"
                     )
         elif writer:
+            if present == files.keys():  # an earlier try failed before it had anything to keep
+                for name in files:
+                    (folder / name).unlink()
             require_unused(folder)
             with staged(folder) as staging:
                 staging.mkdir()
