@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import settings
 
 import reid_zoo
 
+os.environ["REID_ZOO_PRECISION"] = "float32"  # the same numbers on processors with and without bfloat16
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 

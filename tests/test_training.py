@@ -54,7 +54,7 @@ def test_training_improves_held_out_people_and_records_who_it_saw(data, tiny_mod
         train(replace(recipe, seed=1), [data], tmp_path / "run", start=tiny_model)
 
 
-def test_a_killed_run_resumes_to_the_same_weights(folder, data, tiny_model, tmp_path):
+def test_a_killed_run_resumes_to_the_same_weights(folder, data, tmp_path):
     recipe = replace(QUICK, steps=60)
     (tmp_path / "recipe.json").write_text(recipe.to_json())
     arguments = ["train", tmp_path / "recipe.json", folder, "--out", tmp_path / "run", "--start", TINY]
@@ -70,7 +70,8 @@ def test_a_killed_run_resumes_to_the_same_weights(folder, data, tiny_model, tmp_
     assert resumed.stderr.splitlines()[0].startswith("Training 60 steps"), resumed.stderr
     assert "Resuming after step" in resumed.stderr
     assert "rank1" in json.loads(resumed.stdout)["validation"][data.name]
-    assert_same_weights(reid_zoo.load(tmp_path / "run"), train(recipe, [data], start=tiny_model), 1e-3)
+    subprocess.run([sys.executable, "-m", "reid_zoo", *arguments, "--out", tmp_path / "whole"], check=True)
+    assert_same_weights(reid_zoo.load(tmp_path / "run"), reid_zoo.load(tmp_path / "whole"), 1e-3)
 
 
 def assert_same_weights(first, second, tolerance):
