@@ -76,7 +76,7 @@ class Gallery:
             raise ReidError(
                 f"{self.path} has no copy of the served model {name}; give that model again (--model)"
             )
-        return Encoder.from_files(files, f"the model in {self.path}")
+        return Encoder(files, f"the model in {self.path}")
 
     @property
     def fingerprint(self) -> str:

@@ -30,10 +30,6 @@ class Encoder(ImageEncoder):
         self._engine_lock = threading.Lock()
 
     @classmethod
-    def from_files(cls, files: Mapping[str, bytes], origin: str = "the model") -> "Encoder":
-        return cls(files, origin)
-
-    @classmethod
     def from_keras(
         cls,
         network: "keras.Model",
