@@ -40,10 +40,8 @@ class Features:
 
     def pooled(self, query: Records, hand_drawn: Records, how: str) -> NDArray[Any]:
         """Each query pooled with its person's images under its camera: Market's `gt_bbox`, else queries."""
-        wanted = {(record.person, record.camera) for record in query}
-        pool = tuple(record for record in hand_drawn or query if (record.person, record.camera) in wanted)
-        labels = people_of(pool), cameras_of(pool), people_of(query), cameras_of(query)
-        embeddings = pool_queries(Features(self.model, None).of(pool), *labels, how)
+        pool = pool_members(query, hand_drawn or query)
+        embeddings = pool_records(Features(self.model, None).of(pool), pool, query, how)
         return embeddings if self.bits is None else binarize(embeddings, self.bits)
 
     def of_strangers(self, tree: Tree, seed: int) -> Iterator[NDArray[Any]]:
@@ -52,3 +50,15 @@ class Features:
         for start in track(range(0, len(names), DISTRACTOR_BATCH), "distractors", unit="batch"):
             batch = names[start : start + DISTRACTOR_BATCH]
             yield self.of(tuple(Record("", camera_in(n.split("/")[::-1]), n, tree.source(n)) for n in batch))
+
+
+def pool_members(query: Records, candidates: Records) -> Records:
+    """The candidates that share a person and camera with some query."""
+    wanted = {(record.person, record.camera) for record in query}
+    return tuple(record for record in candidates if (record.person, record.camera) in wanted)
+
+
+def pool_records(embeddings: NDArray[Any], members: Records, query: Records, how: str) -> NDArray[Any]:
+    """`pool_queries`, for the embeddings of `members`."""
+    labels = people_of(members), cameras_of(members), people_of(query), cameras_of(query)
+    return pool_queries(embeddings, *labels, how)

@@ -12,8 +12,9 @@ import numpy as np
 from reid_zoo.codes import Embeddings, binarize
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of, sources_of
 from reid_zoo.data.splits import draw_test_sets
+from reid_zoo.evaluation.features import pool_members, pool_records
 from reid_zoo.evaluation.metrics import Comparison
-from reid_zoo.evaluation.protocols import camera_matrices, pool_queries, score_classic
+from reid_zoo.evaluation.protocols import camera_matrices, score_classic
 from reid_zoo.experiments import hashing
 from reid_zoo.models.partitions import PARTITIONS
 from reid_zoo.retrieval.hamming import hamming_distances, rank_by_distance
@@ -54,12 +55,10 @@ class Bench:
         return _pair(self.compare(query, gallery).scores())
 
     def hand_drawn(self) -> Records:
-        wanted = {(record.person, record.camera) for record in self.data.query}
-        return tuple(record for record in self.data.hand_drawn() if (record.person, record.camera) in wanted)
+        return pool_members(self.data.query, self.data.hand_drawn())
 
     def pooled(self, boxes: Records, embeddings: Embeddings, how: str) -> Embeddings:
-        labels = [read(records) for records in (boxes, self.data.query) for read in (people_of, cameras_of)]
-        return pool_queries(embeddings, labels[0], labels[1], labels[2], labels[3], how)
+        return pool_records(embeddings, boxes, self.data.query, how)
 
 
 def _pair(scores: Any) -> list[float]:
