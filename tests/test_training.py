@@ -18,6 +18,7 @@ from reid_zoo.data.records import Record
 from reid_zoo.errors import ReidError
 from reid_zoo.training import augment
 from reid_zoo.training.batches import Sampler
+from reid_zoo.training.borrowing import borrow_backbones
 from reid_zoo.training.loop import train
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import LOSSES, RECIPES, Recipe, find_recipe
@@ -195,3 +196,24 @@ def test_a_failed_start_does_not_block_its_folder(data, tiny_model, tmp_path):
         train(replace(QUICK, losses={"imitation": 1}), [data], tmp_path / "run", start=tiny_model)
     model = train(replace(QUICK, steps=1, held_out=0), [data], tmp_path / "run", start=tiny_model)
     assert reid_zoo.load(tmp_path / "run").fingerprint == model.fingerprint
+
+
+def test_borrowed_backbones_bring_their_weights_and_their_people(data):
+    def small(name, stages):
+        return reid_zoo.create(name, backbone={**SMALL, "stages": stages}, bits_per_part=8, pretrained=False)
+
+    seen = {"dataset": "elsewhere", "people": ["a"]}
+    lender = reid_zoo.Encoder.from_keras(small("pdh_equal3", 1), {"trained_on": [seen]})
+    start = reid_zoo.Encoder.from_keras(small("pdh_entire", 2))
+    recipe = replace(QUICK, steps=1, frozen_stages=2, held_out=0)
+    model = train(recipe, [data], start=start, borrow={"branch1": (lender, "branch3")})
+    own, lent, first = (read_arrays(each.files()) for each in (model, lender, start))
+    for name in filter(lambda name: "_backbone/" in name, own):
+        expected = first[name] if "layer2" in name else lent[name.replace("branch1", "branch3")]
+        assert (own[name] == expected).all(), name
+    assert model.card["trained_on"][0] == seen
+    with pytest.raises(ReidError, match="did you mean branch3"):
+        train(recipe, [data], start=start, borrow={"branch1": (lender, "branch4")})
+    deeper = reid_zoo.create("pdh_entire", backbone={"name": "resnet50", "stages": 1}, pretrained=False)
+    with pytest.raises(ReidError, match="another kind"):
+        borrow_backbones(deeper, {"branch1": (lender, "branch1")})

@@ -23,7 +23,7 @@ from reid_zoo.models.resnet import batch_norm
 PAPER_ALPHA = (0.5, 0.3, 0.2)
 DROPOUT = 0.5
 DEFAULT_BODY = Backbone("resnet18", last_stride=1)
-DEFAULT_PART = Backbone("resnet18", stages=3, last_stride=1)
+DEFAULT_PART = Backbone("resnet18", stages=3)
 
 
 def build_dfbp(
@@ -98,9 +98,13 @@ def build_verifier(width: int, dropout: float = DROPOUT) -> keras.Model:
     return keras.Model(pair, layers.Dense(2, kernel_initializer="zeros", name="logits")(x), name="verifier")
 
 
+def is_dfbp(network: keras.Model) -> bool:
+    return {"part_feature", "fused"} <= {layer.name for layer in network.layers}
+
+
 def fusion_weights(network: keras.Model) -> tuple[list[float], float, float]:
     """A DFBP network's alpha, eta and phi."""
-    if not any(isinstance(layer, WeightedSum) for layer in network.layers):
+    if not is_dfbp(network):
         raise ReidError(f"{network.name} is no DFBP model, so it has no alpha, eta or phi")
     eta, phi = network.get_layer("fused").coefficients
     return list(network.get_layer("part_feature").coefficients), eta, phi

@@ -18,6 +18,7 @@ from reid_zoo.data.tfds import training_examples
 from reid_zoo.errors import ReidError
 from reid_zoo.progress import track
 from reid_zoo.training.batches import Batch
+from reid_zoo.training.cpu_kernels import use_cpu_kernels
 from reid_zoo.training.objective import Objective
 
 
@@ -52,8 +53,10 @@ class TensorFlowRunner:
         self.precision = precision or os.environ.get("REID_ZOO_PRECISION") or default_precision()
         self.replicas = int(self._strategy.num_replicas_in_sync)
         self.is_chief = bool(self._strategy.extended.should_checkpoint) if self.replicas > 1 else True
-        device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-        self.description = f"TensorFlow {tf.__version__} on {self.replicas} {device} in {self.precision}"
+        self._device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+        self.description = (
+            f"TensorFlow {tf.__version__} on {self.replicas} {self._device} in {self.precision}"
+        )
 
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
@@ -75,6 +78,8 @@ class TensorFlowRunner:
         if self.replicas > 1:
             self._require_same_step(steps.start)
             _synchronize_batch_norms(objective.network)
+        if self._device == "CPU":
+            use_cpu_kernels(objective.network)
 
         def replica_step(batch: Batch) -> dict[str, tf.Tensor]:
             with tf.GradientTape() as tape:

@@ -24,6 +24,7 @@ from reid_zoo.models.backbones import backbone_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.presets import create
 from reid_zoo.progress import track
+from reid_zoo.training.borrowing import Loans, borrow_backbones
 from reid_zoo.training.material import Material, Validation
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.optimizers import build_optimizer
@@ -44,6 +45,7 @@ def train(
     out: StrPath | None = None,
     *,
     start: Encoder | None = None,
+    borrow: Loans | None = None,
     teacher: Encoder | None = None,
     centres: NDArray[Any] | None = None,
     unseen: Sequence[Dataset] = (),
@@ -52,17 +54,19 @@ def train(
 ) -> Encoder:
     """Train on the data sets' training people, less those held out, from `start` or else from ImageNet.
 
-    The `unseen` data sets' training people are only validated on. With `out`, the run keeps a checkpoint
-    there, resumes from it when called again, and leaves the model there. `centres` [people, bits], in order
-    of first appearance, start the code_identity classifier, so that a short run need not learn it first.
+    `borrow` starts single backbones from other models. The `unseen` data sets' training people are only
+    validated on. With `out`, the run keeps a checkpoint there, resumes from it when called again, and leaves
+    the model there. `centres` [people, bits], in order of first appearance, start the code_identity
+    classifier, so that a short run need not learn it first.
     """
-    runner = runner or _default_runner()
+    runner, borrow = runner or _default_runner(), borrow or {}
     material = Material(recipe, datasets, unseen, runner)
     sampler = material.sampler
     inputs = {
         "data": digest(material.kept),
         "start": start and start.fingerprint,
         "teacher": teacher and teacher.fingerprint,
+        **{name: f"{lender.fingerprint}:{source}" for name, (lender, source) in sorted(borrow.items())},
     }
     run = None if out is None else RunFolder(Path(out), recipe, inputs, runner.is_chief)
     if out is not None and run and run.finished:
@@ -73,6 +77,7 @@ def train(
     keras.utils.set_random_seed(recipe.seed)
     with runner.scope(), _precision(runner.precision):
         network = start.to_keras() if start else create(recipe.architecture, **recipe.settings)
+        borrow_backbones(network, borrow)
         frozen = _freeze(network, recipe.frozen_stages)
         objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
         if centres is not None:
@@ -85,18 +90,19 @@ def train(
     scores = _fit(runner, objective, optimizer, material, recipe.validations, run)
     for layer in frozen:
         layer.trainable = True
-    card: dict[str, Any] = {
+    ancestors = [start, teacher, *(lender for lender, _ in borrow.values())]
+    seen = [entry for model in ancestors if model for entry in model.card.get("trained_on", ())]
+    seen += map(training_entry, datasets, material.kept)
+    card = {
         "name": Path(out).resolve().name if out else recipe.architecture,
         "recipe": asdict(recipe),
         "started_from": start and start.name,
+        "borrowed": {name: f"{lender.name}:{source}" for name, (lender, source) in borrow.items()},
         "teacher": teacher and teacher.name,
         "trained_with": f"reid_zoo {reid_zoo.__version__}, Keras {keras.__version__}, {runner.description}",
         "validation": scores,
-        "trained_on": _seen_by(start) + _seen_by(teacher),
+        "trained_on": [entry for k, entry in enumerate(seen) if entry not in seen[:k]],
     }
-    for dataset, records in zip(datasets, material.kept, strict=True):
-        if (entry := training_entry(dataset, records)) not in card["trained_on"]:
-            card["trained_on"].append(entry)
     model = Encoder.from_keras(network, card, int8)
     if run:
         run.finish(model)
@@ -189,7 +195,3 @@ def digest(sets: Sequence[Records]) -> str:
     """Tells whether a run is resumed on the same data."""
     labels = [[(record.name, record.person, record.camera) for record in records] for records in sets]
     return hashlib.sha256(json.dumps(labels).encode()).hexdigest()
-
-
-def _seen_by(model: Encoder | None) -> list[dict[str, Any]]:
-    return list(model.card.get("trained_on", [])) if model else []

@@ -7,7 +7,7 @@ import keras
 from keras import layers, ops
 
 from reid_zoo.errors import ReidError
-from reid_zoo.models.dfbp import build_verifier
+from reid_zoo.models.dfbp import build_verifier, is_dfbp
 from reid_zoo.models.layers import Interleave, Tensor
 from reid_zoo.training import augment, losses
 from reid_zoo.training.batches import Batch
@@ -35,7 +35,7 @@ class Objective:
                 "the fusion_teacher recipe, with --teacher"
             )
         taps = _taps(network)
-        if "subregions" not in taps and recipe.losses.keys() & {"verification", "part_identity"}:
+        if not is_dfbp(network) and recipe.losses.keys() & {"verification", "part_identity"}:
             raise ReidError(
                 f"the verification and part_identity losses need a DFBP model, not {network.name}"
             )
@@ -159,7 +159,7 @@ def _taps(network: keras.Model) -> dict[str, list[Any]]:
     """The inner tensors that losses attach to, found by the names that the builders give their layers."""
     named = {layer.name: layer for layer in network.layers}
     taps = {"output": network.outputs, "branches": network.outputs}
-    if "part_feature" in named:
+    if is_dfbp(network):
         summed = named["part_feature"]
         taps |= {
             "branches": [named["body_feature"].output],

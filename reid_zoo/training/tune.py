@@ -14,7 +14,7 @@ from reid_zoo.data.records import Dataset, Records, census, people_of
 from reid_zoo.data.splits import lottery
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged
-from reid_zoo.models.dfbp import set_fusion_weights
+from reid_zoo.models.dfbp import is_dfbp, set_fusion_weights
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.presets import PRESETS
 from reid_zoo.training import tune_partition, tune_weights
@@ -105,7 +105,7 @@ def _subject(model: Encoder | Recipe | StrPath) -> Encoder | Recipe:
         recipe = find_recipe(model)
     else:
         parent = open_parent(model)
-        if tune_weights.has_fusion_weights(parent.to_keras()):
+        if is_dfbp(parent.to_keras()):
             return parent
         if "recipe" not in parent.card:
             raise ReidError(

@@ -18,10 +18,6 @@ from reid_zoo.zoo.encoder import Encoder
 _LEAST = 1e-6  # keeps alpha from being all zero
 
 
-def has_fusion_weights(network: keras.Model) -> bool:
-    return {"part_feature", "fused"} <= {layer.name for layer in network.layers}
-
-
 def weights_problem(model: Encoder, records: Records) -> Problem:
     """Trials run the network's own last layers, so they score the code that the result will give."""
     network = model.to_keras()
