@@ -26,7 +26,20 @@ def distance_at(block: Words, place: int, query: Words) -> int:
 def _block_distances(block: Words, query: Words, distances: Words) -> None:
     for row in range(ROWS):
         store(distances, row, splat(0))
-    for word in range(len(query)):
+    fours = len(query) & -4
+    for word in range(0, fours, 4):  # one sum in a register, from four streams of memory
+        a, b, c, d = (
+            splat(query[word]),
+            splat(query[word + 1]),
+            splat(query[word + 2]),
+            splat(query[word + 3]),
+        )
+        for row in range(ROWS):
+            at = word * ROWS + row
+            first = popcount(load(block, at) ^ a) + popcount(load(block, at + ROWS) ^ b)
+            second = popcount(load(block, at + 2 * ROWS) ^ c) + popcount(load(block, at + 3 * ROWS) ^ d)
+            store(distances, row, load(distances, row) + first + second)
+    for word in range(fours, len(query)):
         wanted = splat(query[word])
         for row in range(ROWS):
             store(distances, row, load(distances, row) + popcount(load(block, word * ROWS + row) ^ wanted))

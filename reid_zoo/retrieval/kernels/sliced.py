@@ -89,14 +89,12 @@ def _add_planes(planes: Words, picks: Words, score: Words, carries: Words) -> No
 
 
 @inline
-def _mark_above(score: Words, bar: int, marks: Words) -> bool:
-    """Set the bits of the codes whose score is above `bar`, and say whether there are any."""
+def _above(score: Words, bar: int) -> int:
+    """A bit for each code whose score is above `bar`: the carry out of score + ~bar."""
     above = splat(-1 if bar < 0 else 0)
-    for digit in range(len(score) if bar >= 0 else 0):
-        # the carry out of score + ~bar
+    for digit in range(len(score) if 0 <= bar < 1 << len(score) else 0):
         above = _full_adder(above, load(score, digit), splat((bar >> digit & 1) - 1))[1]
-    store(marks, 0, above)
-    return lanes_below(splat(0), popcount(above)) != 0
+    return above
 
 
 @inline
@@ -120,20 +118,25 @@ def scan_sliced(
 ) -> None:
     """`scan` for many queries, which share the cost of slicing each block into planes of single bits.
 
-    distance = bits + ones(query) - score, where score = zeros(code) + 2 * ones(code & query). So a query
-    need only add up the planes where it has a one, with plain logic on 512 codes at a time.
+    With score = zeros(code) + 2 * ones(code & picked), the distance is bits + ones(query) - score if the
+    query's ones are picked, and score - zeros(query) if its zeros are. So a query need only add up the planes
+    of whichever are fewer, with plain logic on 512 codes at a time.
     """
     words = queries.shape[1]
     bits = 64 * words
-    picks = np.full((len(queries), bits), bits + 63, np.int32)  # padded with a plane that is always empty
-    ones = np.zeros(len(queries), np.int64)
+    picks = np.full(
+        (len(queries), bits // 2), bits + 63, np.int32
+    )  # padded with a plane that is always empty
+    ones, picked = np.zeros(len(queries), np.int64), np.zeros(len(queries), np.int64)
     for q in range(len(queries)):
+        for word in queries[q]:
+            ones[q] += popcount(word)
         for bit in range(bits):
-            if queries[q, bit >> 6] >> (bit & 63) & 1:
-                picks[q, ones[q]] = bit
-                ones[q] += 1
+            if queries[q, bit >> 6] >> (bit & 63) & 1 == (2 * ones[q] <= bits):
+                picks[q, picked[q]] = bit
+                picked[q] += 1
     digits = 5
-    while 1 << digits <= bits + ones.max():
+    while 1 << digits <= bits + picked.max():
         digits += 1
     planes, score, carries = empty_vectors(bits + 64), empty_vectors(digits), empty_vectors(bits // 16 + 1)
     marks, places = np.empty(LANES, np.int64), np.empty(BLOCK, np.int64)
@@ -143,9 +146,14 @@ def scan_sliced(
         for q in range(len(queries)):
             for digit in range(digits):
                 store(score, digit, load(planes, bits + digit))
-            _add_planes(planes, picks[q, : (ones[q] + 15) & -16], score, carries)
-            if not _mark_above(score, bits + ones[q] - leaders[q, BAR], marks):
+            _add_planes(planes, picks[q, : (picked[q] + 15) & -16], score, carries)
+            if picked[q] == ones[q]:
+                nearer = _above(score, bits + ones[q] - leaders[q, BAR])
+            else:
+                nearer = _above(score, picked[q] + leaders[q, BAR] - 1) ^ splat(-1)
+            if not lanes_below(splat(0), popcount(nearer)):
                 continue
+            store(marks, 0, nearer)
             for place in places[: _list_marked(marks, places)]:
                 found = first + number * BLOCK + place
                 if found < stop and (not len(allowed) or allowed[found]):
