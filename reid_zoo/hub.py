@@ -11,6 +11,9 @@ def download(repository: str, filename: str) -> Path:
     import huggingface_hub
 
     try:
+        if not huggingface_hub.try_to_load_from_cache(repository, filename):
+            # With no network, the download itself would print warnings and retry for half a minute.
+            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repository, filename))
         return Path(huggingface_hub.hf_hub_download(repository, filename))
     except Exception as error:  # the hub raises its own, its HTTP client's and the system's errors
         cause = str(error).strip().partition("\n")[0]

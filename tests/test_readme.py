@@ -1,5 +1,8 @@
+import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from reid_zoo.data.drawn import draw_people
@@ -7,12 +10,28 @@ from reid_zoo.data.drawn import draw_people
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_readmes_python_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(draw_people("crops", people=4, images=3)[0], "query.jpg")
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert capsys.readouterr().out.startswith("0 p001 c1 ")
+def examples(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+
+def test_the_readmes_examples_run_from_a_built_wheel(tmp_path):
+    installed, uv = tmp_path / "installed", [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "build", "--wheel", ROOT, "--out-dir", tmp_path], check=True)
+    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    options = ["--no-deps", "--python", sys.executable, "--target", installed]
+    subprocess.run([*uv, "pip", "install", *options, wheel], check=True)
+    environment = {**os.environ, "PYTHONPATH": installed, "PATH": f"{installed}/bin:{os.environ['PATH']}"}
+    shutil.copy(draw_people(tmp_path / "crops", people=4, images=4)[0], tmp_path / "query.jpg")
+    draw_people(tmp_path / "Market-1501-v15.09.15", people=4, images=4)
+
+    def run(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    assert run(sys.executable, "-c", "import reid_zoo; print(reid_zoo.__file__)").startswith(str(installed))
+    assert run(sys.executable, "-c", *examples("python")).startswith("0 p001 c1 ")
+    _, commands = examples("sh")
+    assert "mAP" in run("sh", "-ec", commands)
+    assert "p001" in (tmp_path / "results.html").read_text()
 
 
 def test_links_between_pages_lead_somewhere():

@@ -217,3 +217,17 @@ def test_borrowed_backbones_bring_their_weights_and_their_people(data):
     deeper = reid_zoo.create("pdh_entire", backbone={"name": "resnet50", "stages": 1}, pretrained=False)
     with pytest.raises(ReidError, match="another kind"):
         borrow_backbones(deeper, {"branch1": (lender, "branch1")})
+
+
+def test_a_trained_start_needs_no_steps_to_learn_its_classifiers(data, tiny_model, tmp_path, monkeypatch):
+    recipe = replace(
+        QUICK, losses={"identity": 1, "code_identity": 1}, steps=1, people_per_batch=16, colour=0
+    )
+
+    def first_losses(name):
+        train(recipe, [data], tmp_path / name, start=tiny_model)
+        return json.loads((tmp_path / name / "log.jsonl").read_text())["losses"]
+
+    imprinted = first_losses("imprinted")
+    monkeypatch.setattr(Objective, "imprint", lambda *_: None)
+    assert all(imprinted[name] < 0.8 * loss for name, loss in first_losses("random").items())

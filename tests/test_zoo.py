@@ -1,6 +1,8 @@
 """What must hold for every shipped model."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -58,6 +60,27 @@ def test_the_cards_scores_on_unseen_cameras_are_true(name, pku):
     result = reid_zoo.evaluate(model, pku)
     for key, scores in (("pku_mixed", result.scores), ("pku_across", result.across)):
         assert {"rank1": scores.rank1, "map": scores.map} == pytest.approx(model.card["scores"][key], abs=1.5)
+
+
+def test_every_model_reloads_from_kerass_format_in_a_fresh_process_and_holds_no_classifier(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(2, 128, 64, 3), dtype=np.uint8)
+    np.save(tmp_path / "images.npy", images)
+    expected = {}
+    for name in NAMES:
+        model = reid_zoo.load(name)
+        network, people = model.to_keras(), sum(len(entry["people"]) for entry in model.card["trained_on"])
+        assert not any(people in weight.shape for weight in network.weights)
+        network.save(tmp_path / f"{name}.keras")
+        expected[name] = network(images)
+    program = f"""
+import keras, numpy, reid_zoo.models.layers
+images = numpy.load("images.npy")
+numpy.savez("outputs", **{{name: keras.saving.load_model(name + ".keras")(images) for name in {NAMES}}})
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    for name, outputs in np.load(tmp_path / "outputs.npz").items():
+        np.testing.assert_allclose(outputs, expected.pop(name), atol=1e-3)
+    assert not expected
 
 
 def test_list_shows_every_model_and_recipe():

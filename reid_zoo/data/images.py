@@ -21,7 +21,7 @@ SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif",
 MAX_PIXELS = 64_000_000
 
 # A large JPEG is decoded at reduced scale, but never below this many times the wanted size.
-_DRAFT_MARGIN = 3
+_DRAFT_MARGIN = 2
 
 
 def is_hidden(name: str) -> bool:
@@ -106,7 +106,8 @@ def _decode(source: ImageSource, size: tuple[int, int] | None) -> Image.Image:
             raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
         if size is not None:
             image.draft(None, (max(size) * _DRAFT_MARGIN,) * 2)
-        return ImageOps.exif_transpose(image)
+        ImageOps.exif_transpose(image, in_place=True)  # loads it, too
+        return image
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:

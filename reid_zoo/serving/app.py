@@ -34,7 +34,7 @@ def create_app(repository: Repository, token: str | None = None) -> FastAPI:
     def predict(name: str, number: int | None, body: bytes) -> Response:
         version, runner = repository.loaded(name, number)
         signature, inputs, by_row = read_request(body, version.manifest["signature_def"])
-        return JSONResponse(write_reply(runner.run(signature, inputs), by_row))
+        return Response(write_reply(runner.run(signature, inputs), by_row), media_type="application/json")
 
     async def answer(request: Request) -> Response:
         name, number, wants_metadata = _read_path(request)

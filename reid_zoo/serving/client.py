@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import httpx
 import numpy as np
+import orjson
 from PIL import Image
 
 from reid_zoo.codes import Embeddings
@@ -69,7 +70,8 @@ class RemoteEncoder(ImageEncoder):
         check_token(token)
         self._http = httpx.Client(
             auth=(address.username, address.password) if address.userinfo else None,
-            headers={"Authorization": f"Bearer {token}"} if token else None,
+            headers={"Content-Type": "application/json"}
+            | ({"Authorization": f"Bearer {token}"} if token else {}),
             timeout=timeout,
             trust_env=not is_loopback(address.host),  # pictures for this machine go through no proxy
         )
@@ -132,7 +134,7 @@ class RemoteEncoder(ImageEncoder):
                 results[row] = error
                 continue
             file = io.BytesIO()
-            Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+            Image.fromarray(pixels).save(file, "BMP")  # PNG saves a third of the bytes for ten times the work
             instances[row] = {"image_bytes": b64(file.getvalue()), "camera": cameras[row] or ""}
         if instances:
             results.update(zip(instances, self._embed(list(instances.values())), strict=True))
@@ -191,7 +193,7 @@ class RemoteEncoder(ImageEncoder):
             if attempt:
                 time.sleep(_FIRST_PAUSE * 2 ** (attempt - 1))
             try:
-                response = self._http.request(method, self.url + path, json=body)
+                response = self._http.request(method, self.url + path, content=body and orjson.dumps(body))
             except httpx.TimeoutException as error:
                 raise ReidError(f"{self.url} did not answer within {self._timeout:g} s") from error
             except httpx.HTTPError as error:
@@ -212,7 +214,7 @@ class RemoteEncoder(ImageEncoder):
 
 def _json_object(response: httpx.Response) -> dict[str, Any]:
     try:
-        content = response.json()
+        content = orjson.loads(response.content)
     except ValueError:  # such as a proxy's error page
         return {}
     return content if isinstance(content, dict) else {}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_zoo.codes import Embeddings, binarize, normalize
+from reid_zoo.codes import Embeddings, binarize
 from reid_zoo.data.images import read_image
 from reid_zoo.errors import ImageError
 from reid_zoo.serving.layout import MODEL
@@ -23,16 +23,14 @@ class LiteRtRunner:
     """No request is merged with another, so none can fail because of another."""
 
     def __init__(self, version: Path) -> None:
-        model = load(version / MODEL)
-        self._engine = LiteRtEngine(model)
-        self._size, self._bits, self._site = model.input_size, model.bits, model.site
-        self._fingerprint = model.fingerprint.encode()
+        self._model = load(version / MODEL)
+        self._engine = LiteRtEngine(self._model)
 
     def run(self, signature: str, inputs: Tensors) -> Tensors:
         count = len(next(iter(inputs.values())))
-        results = {"fingerprint": np.full(count, self._fingerprint, object)}
+        results = {"fingerprint": np.full(count, self._model.fingerprint.encode(), object)}
         if "probe" not in inputs:
-            embeddings = np.empty((count, self._bits), np.float32)
+            embeddings = np.empty((count, self._model.bits), np.float32)
             for start in range(0, count, _WORKERS):  # a few at a time, so that small requests get their turn
                 rows = range(start, min(start + _WORKERS, count))
                 embeddings[rows] = list(_pool.map(lambda row: self._embed(inputs, row), rows))
@@ -44,9 +42,9 @@ class LiteRtRunner:
         if "pixels" in inputs:
             pixels = inputs["pixels"][row]
         else:
-            pixels = read_image(bytes(inputs["image_bytes"][row]), self._size, f"image {row}")
+            pixels = read_image(bytes(inputs["image_bytes"][row]), self._model.input_size, f"image {row}")
         output = next(self._engine.run([pixels]))
         if isinstance(output, ImageError):
             raise output
         camera = inputs["camera"][row].decode(errors="replace") if "camera" in inputs else None
-        return normalize(self._site.apply(output, camera) if self._site else output)
+        return self._model.embedding_of(output, camera)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError
@@ -47,7 +48,7 @@ def read_request(body: bytes, signature_defs: Mapping[str, Any]) -> Prediction:
     return Prediction(signature, inputs, by_row)
 
 
-def write_reply(outputs: Tensors, by_row: bool) -> dict[str, Any]:
+def write_reply(outputs: Tensors, by_row: bool) -> bytes:
     """A lone output goes without its name."""
     columns = {name: _values(name, tensor) for name, tensor in outputs.items()}
     if len(columns) == 1:
@@ -55,8 +56,8 @@ def write_reply(outputs: Tensors, by_row: bool) -> dict[str, Any]:
     elif by_row:
         content = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     else:
-        return {"outputs": columns}
-    return {"predictions" if by_row else "outputs": content}
+        content = columns
+    return orjson.dumps({"predictions" if by_row else "outputs": content}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def b64(content: bytes) -> dict[str, str]:
@@ -116,5 +117,5 @@ def _string(name: str, value: Any) -> bytes:
 
 def _values(name: str, tensor: NDArray[Any]) -> list[Any]:
     if tensor.dtype != object:
-        return list(tensor.tolist())
+        return list(np.ascontiguousarray(tensor))
     return [b64(value) if name.endswith("_bytes") else value.decode() for value in tensor]

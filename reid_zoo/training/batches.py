@@ -29,7 +29,7 @@ class Sampler:
                 f"training needs at least {max(2, replicas)} people besides those held out, "
                 f"and this data has {len(counts)} in {len(self._people)} images"
             )
-        self._images_of = np.split(np.argsort(self._people, kind="stable"), np.cumsum(counts)[:-1])
+        self.images_of = np.split(np.argsort(self._people, kind="stable"), np.cumsum(counts)[:-1])
         self._chances = np.sqrt(counts) / np.sqrt(counts).sum()  # halfway between per person and per image
         self.person_count = len(counts)
         self.people_per_batch = max(min(recipe.people_per_batch, len(counts)) // replicas, 1) * replicas
@@ -40,7 +40,7 @@ class Sampler:
         """Rows are grouped by person. `index` counts through the data sets' records in order."""
         rng, each = np.random.default_rng([self._recipe.seed, step]), self._recipe.images_per_person
         chosen = rng.choice(self.person_count, self.people_per_batch, replace=False, p=self._chances)
-        index = np.concatenate([np.resize(rng.permutation(self._images_of[p]), each) for p in chosen])
+        index = np.concatenate([np.resize(rng.permutation(self.images_of[p]), each) for p in chosen])
         return {
             "index": index.astype(np.int32),
             "people": self._people[index],

@@ -3,13 +3,9 @@
 import logging
 import math
 from dataclasses import asdict, replace
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from reid_zoo.codes import normalize
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, Records, by_person, cameras_of, census, people_of, sources_of
@@ -49,7 +45,6 @@ RECIPE = Recipe(
 _MAX_EPOCHS = 30
 _MULTIPLICATIONS = 1e13  # in the forward passes of a default run; this bounds its time for any model
 _MAX_HELD_OUT = 150  # more people would hardly narrow the margins
-_CENTRE_IMAGES = 4
 
 _VERDICTS = {
     gains.BETTER: "The fine-tuned model is better than {parent} on {people} held-out people.",
@@ -138,18 +133,11 @@ def _train(
     network = site_network.without_damping(parent.to_keras())
     site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
 
-    groups = by_person(records).values()
-    shown = [spread(group, _CENTRE_IMAGES, lambda record: record.camera, seed) for group in groups]
-    codes = normalize(site_network.outputs_of(network, pixels_of(tuple(chain(*shown)), size)))
-    centres = np.add.reduceat(codes, np.cumsum([0, *map(len, shown[:-1])]))
-
     if epochs is None:
         affordable = _MULTIPLICATIONS / max(site_network.multiplications(network), 1)
         epochs = round(min(_MAX_EPOCHS, affordable / len(records)), 3)
     recipe = replace(RECIPE, epochs=epochs, seed=seed)
-    trained = loop.train(
-        recipe, [site], start=Encoder.from_keras(network, card), centres=centres, runner=runner
-    )
+    trained = loop.train(recipe, [site], start=Encoder.from_keras(network, card), runner=runner)
     card |= {key: trained.card[key] for key in ("trained_on", "trained_with")}
     card["finetuning"] = {"dataset": site.name, **census(records), "recipe": asdict(recipe)}
     network = trained.to_keras()

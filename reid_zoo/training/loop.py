@@ -10,10 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import keras
-from numpy.typing import NDArray
 
 import reid_zoo
 from reid_zoo.data.provenance import training_entry
@@ -47,7 +45,6 @@ def train(
     start: Encoder | None = None,
     borrow: Loans | None = None,
     teacher: Encoder | None = None,
-    centres: NDArray[Any] | None = None,
     unseen: Sequence[Dataset] = (),
     int8: bool = False,
     runner: Runner | None = None,
@@ -56,8 +53,7 @@ def train(
 
     `borrow` starts single backbones from other models. The `unseen` data sets' training people are only
     validated on. With `out`, the run keeps a checkpoint there, resumes from it when called again, and leaves
-    the model there. `centres` [people, bits], in order of first appearance, start the code_identity
-    classifier, so that a short run need not learn it first.
+    the model there.
     """
     runner, borrow = runner or _default_runner(), borrow or {}
     material = Material(recipe, datasets, unseen, runner)
@@ -80,9 +76,9 @@ def train(
         borrow_backbones(network, borrow)
         frozen = _freeze(network, recipe.frozen_stages)
         objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
-        if centres is not None:
-            objective.start_from(centres)
         optimizer = build_optimizer(recipe, objective, sampler.steps)
+    if (start or borrow) and not (run and run.resumes):
+        objective.imprint(material.centres)
 
     logger.info(
         "Training %d steps of %d images on %s.", sampler.steps, sampler.batch_size, runner.description

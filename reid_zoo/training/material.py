@@ -10,6 +10,7 @@ from reid_zoo.codes import binarize
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of
 from reid_zoo.data.splits import hold_out
 from reid_zoo.evaluation.metrics import score_mixed
+from reid_zoo.progress import track
 from reid_zoo.training.batches import Batch, Sampler
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.runner import Runner
@@ -17,7 +18,8 @@ from reid_zoo.training.runner import Runner
 Validation = dict[str, dict[str, float]]
 
 _SHORT_CODE = 256
-_VALIDATION_BATCH = 128
+_BATCH = 128
+_CENTRE_IMAGES = 4
 
 
 class Material:
@@ -55,15 +57,25 @@ class Material:
         for k, (dataset, records) in enumerate(zip(self._datasets, self._held, strict=True)):
             if not 1 < len(set(people_of(records))) < len(records):
                 continue
-            rows = self._rows(k, records)
-            padded = np.resize(rows, (-(-len(rows) // _VALIDATION_BATCH), _VALIDATION_BATCH))  # one shape
-            outputs = self._runner.predict(network, (self.pixels[batch] for batch in padded))[: len(rows)]
+            outputs = self._outputs(network, self._rows(k, records))
             results[dataset.name] = {}
             for suffix, bits in (("", None), (f"_{_SHORT_CODE}", min(_SHORT_CODE, outputs.shape[1]))):
                 scores = score_mixed(binarize(outputs, bits), people_of(records), cameras_of(records))
                 results[dataset.name][f"rank1{suffix}"] = round(scores.rank1, 2)
                 results[dataset.name][f"map{suffix}"] = round(scores.map, 2)
         return results
+
+    def centres(self, network: keras.Model) -> np.ndarray:
+        """Each training person's summed output, standardised as a batch norm will do in training."""
+        shown = [images[:: -(-len(images) // _CENTRE_IMAGES)] for images in self.sampler.images_of]
+        outputs = self._outputs(network, self._kept_rows[np.concatenate(shown)])
+        outputs = (outputs - outputs.mean(axis=0)) / (outputs.std(axis=0) + 1e-6)
+        return np.add.reduceat(outputs, np.cumsum([0, *map(len, shown[:-1])]))
+
+    def _outputs(self, network: keras.Model, rows: np.ndarray) -> np.ndarray:
+        padded = np.resize(rows, (-(-len(rows) // _BATCH), _BATCH))  # one shape
+        batches = (self.pixels[batch] for batch in track(padded, "encoding", unit="batch"))
+        return self._runner.predict(network, batches)[: len(rows)]
 
     def _rows(self, dataset: int, records: Records) -> np.ndarray:
         return np.array([self._row_by_name[dataset][record.name] for record in records], np.int32)

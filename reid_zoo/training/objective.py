@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.models.dfbp import build_verifier, is_dfbp
 from reid_zoo.models.layers import Interleave, Tensor
@@ -16,6 +17,13 @@ from reid_zoo.training.recipes import Recipe
 NESTED_BITS = (64, 128, 256, 512, 1024)
 _COSINE_SCALE, _COSINE_MARGIN, _TRIPLET_SCALE = 24.0, 0.15, 16.0
 _CLASSIFIER_SPREAD = 0.01
+_IMPRINTED_LOGIT = 12.0  # of a feature that lies at its person's centre
+_CLASSIFIED = {
+    "identity": "branches",
+    "hash_identity": "branches",
+    "part_identity": "part",
+    "code_identity": "output",
+}
 
 
 class Objective:
@@ -40,11 +48,10 @@ class Objective:
                 f"the verification and part_identity losses need a DFBP model, not {network.name}"
             )
         self._probe = keras.Model(network.inputs[0], taps)
-        classified = {"identity": "branches", "hash_identity": "branches", "part_identity": "part"}
+        self._classified = {name: taps[tap] for name, tap in _CLASSIFIED.items() if name in recipe.losses}
         self._heads = {
-            name: [_classifier(x.shape[-1], person_count, recipe.dropout) for x in taps[tap]]
-            for name, tap in {**classified, "code_identity": "output"}.items()
-            if name in recipe.losses
+            name: [_classifier(x.shape[-1], person_count, recipe.dropout) for x in features]
+            for name, features in self._classified.items()
         }
         if "verification" in recipe.losses:
             self._heads["verification"] = [build_verifier(taps["part"][0].shape[-1])]
@@ -59,10 +66,20 @@ class Objective:
         terms = {name: ops.mean(getattr(self, name)(seen)) for name in self._recipe.losses}
         return {**terms, "loss": sum(weight * terms[name] for name, weight in self._recipe.losses.items())}
 
-    def start_from(self, centres: Tensor) -> None:
-        """Point code_identity's classifier at each person's mean code, at the size of its random start."""
-        kernel = self._heads["code_identity"][0].layers[-1].kernel
-        kernel.assign(ops.transpose(ops.normalize(centres)) * _CLASSIFIER_SPREAD * self._bits**0.5)
+    def imprint(self, centres_of: Callable[[keras.Model], Tensor]) -> None:
+        """Point each classifier at the people's mean features, as a random one would harm trained layers."""
+        if not self._classified:
+            return
+        features = [x for name in self._classified for x in self._classified[name]]
+        centres = centres_of(keras.Model(self.network.inputs[0], ops.concatenate(features, axis=1)))
+        for name in self._classified:
+            for head in self._heads[name]:
+                kernel = head.layers[-1].kernel
+                width = kernel.shape[0]
+                # Length means nothing to a cosine classifier, so that one keeps the size of its random start.
+                spread = _CLASSIFIER_SPREAD if name == "code_identity" else _IMPRINTED_LOGIT / width
+                kernel.assign(normalize(centres[:, :width]).T * spread * width**0.5)
+                centres = centres[:, width:]
 
     def _observe(self, batch: Batch) -> Batch:
         recipe, noise = self._recipe, batch["noise"]

@@ -45,9 +45,13 @@ class RunFolder:
     def finished(self) -> bool:
         return (self._folder / CARD).exists()
 
+    @property
+    def resumes(self) -> bool:
+        return self._checkpoint.exists()
+
     def restore(self, variables: Sequence[keras.Variable]) -> int:
         """Load the checkpoint if there is one, and return how many steps it had done."""
-        if not self._checkpoint.exists():
+        if not self.resumes:
             return 0
         try:
             arrays = load_file(self._checkpoint)

@@ -1,5 +1,6 @@
 """Converts a saved model to LiteRT: `python -m reid_zoo.zoo.convert MODEL_FOLDER OUT.tflite`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -51,6 +52,7 @@ def _quantize_kernels(model: schema.ModelT) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # tracing makes millions of objects, and this process is about to end
     try:
         Path(sys.argv[2]).write_bytes(to_litert(load(sys.argv[1]).to_keras()))
     except ReidError as error:

@@ -95,10 +95,11 @@ class Encoder(ImageEncoder):
         with self._engine_lock:
             engine = self._engine = self._engine or open_engine(self)
         for output, camera in zip(engine.run(sources), cameras, strict=True):
-            if isinstance(output, ImageError):
-                yield output
-            else:
-                yield normalize(self.site.apply(output, camera) if self.site else output)
+            yield output if isinstance(output, ImageError) else self.embedding_of(output, camera)
+
+    def embedding_of(self, output: Embeddings, camera: str | None) -> Embeddings:
+        """From the network's output for one image."""
+        return normalize(self.site.apply(output, camera) if self.site else output)
 
     def to_keras(self) -> "keras.Model":
         """A fresh functional model, uint8 RGB in. It leaves out `site`, which applies to its output."""

@@ -1,0 +1,53 @@
+"""Inputs for interfaces.py, made once and kept: `python benchmarks/workloads.py FOLDER NAME MODEL`."""
+
+import shutil
+import sys
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from gallery import grow
+from PIL import Image
+
+import reid_zoo
+from reid_zoo.data.drawn import draw_people
+from reid_zoo.files import staged
+
+DISTINCT = {"crops": 400, "mixed": 400, "photos": 4}
+
+
+def write_images(folder, kind, count):
+    """Drawn people. Photos get a sensor's noise, without which they would be too quick to decode."""
+    chance, files = np.random.default_rng(0), []
+    for path in draw_people(folder / "drawn", people=-(-min(count, DISTINCT[kind]) // 4), images=4):
+        height = int(np.exp(chance.uniform(np.log(64), np.log(1024))))
+        size = {"crops": (64, 128), "mixed": (height * 2 // 5, height), "photos": (3024, 4032)}[kind]
+        pixels = np.asarray(Image.open(path).resize(size, Image.Resampling.BICUBIC))
+        if kind == "photos":
+            pixels = (pixels + chance.integers(-6, 7, (*pixels.shape[:2], 1))).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(path, quality=90)
+        files.append(path.read_bytes())
+    shutil.rmtree(folder / "drawn")
+    for number, content in zip(range(count), cycle(files)):
+        (folder / f"{number}.jpg").write_bytes(content + b"%d" % number)  # no two files are equal
+
+
+def write_gallery(folder, model, size):
+    gallery = reid_zoo.Gallery(folder / "site.gallery", model)
+    grow(gallery, size)
+    gallery.export(folder / "site.faiss")
+
+
+if __name__ == "__main__":
+    folder, name, model = sys.argv[1:]
+    kind, _, count = name.partition("_")
+    with staged(Path(folder, name)) as staging:
+        staging.mkdir()
+        if kind == "gallery":
+            write_gallery(staging, model, int(count))
+        elif kind == "people":
+            draw_people(staging, people=int(count) // 10, images=10)
+        elif kind == "export":
+            reid_zoo.export(model, staging, name="model")
+        else:
+            write_images(staging, kind, int(count))
