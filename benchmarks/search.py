@@ -7,6 +7,7 @@ python benchmarks/search.py queries.npz gallery.npz exact coarse hnsw ivf
 
 import argparse
 import time
+from functools import partial
 
 import faiss
 import numpy as np
@@ -58,12 +59,9 @@ def exact(queries, real):
         ours, peer = built(HammingIndex(bits), codes)[0], built(faiss.IndexBinaryFlat(bits), codes)[0]
         for batches in (asked[:50, None], [asked[:200]]):
             assert (ours.search(batches[0], K)[0] == peer.search(batches[0], K)[0]).all()
-            theirs, mine = (
-                milliseconds(
-                    lambda batch, index=index: index.search(batch, K), batches, 5 if bits > 256 else 21
-                )
-                for index in (peer, ours)
-            )
+            searches, repeats = [partial(index.search, k=K) for index in (peer, ours)], 1 if bits > 256 else 5
+            turns = [[milliseconds(search, batches, repeats) for search in searches] for _ in range(5)]
+            theirs, mine = np.median(turns, axis=0)
             rows.append((bits, len(batches[0]), f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.1f}x"))
         print(f"full ranking of one query at {bits} bits: {milliseconds(ours.rank, asked[:5, None]):.1f} ms")
     report(("bits", "queries", "FAISS flat, ms", "HammingIndex, ms", "speed"), rows)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import naive
 import numpy as np
 import pytest
@@ -23,6 +25,18 @@ def test_sparse_equals_dense(kind, count, k1, k2, weight):
         patch.setattr(distances, "BLOCK_CELLS", 300)
         result = rerank(query, gallery, k1, k2, weight)
     np.testing.assert_allclose(result, naive.rerank(query, gallery, k1, k2, weight), atol=1e-5)
+
+
+def test_memory_stays_far_below_one_dense_matrix(monkeypatch):
+    monkeypatch.setattr(distances, "BLOCK_CELLS", 100_000)
+    chance = np.random.default_rng(0)
+    features = chance.normal(size=(400, 32)).repeat(20, axis=0) + chance.normal(0, 0.5, (8000, 32))
+    rerank(features[:2], features[2:50])  # so that imports are not counted
+    tracemalloc.start()
+    rerank(features[:10], features[10:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8000 * 8000 * 4 / 4
 
 
 def test_more_copies_of_one_image_than_neighbours_do_no_harm():

@@ -26,7 +26,14 @@ PRESETS = {
     ),
     "fusion": Preset("fusion"),
     "fusion_teacher": Preset(
-        "fusion", {"backbone": "dinov2_small", "partition": "overlap3", "unshared_blocks": 0, "scale": 1.75}
+        "fusion",
+        {
+            "backbone": "dinov2_small",
+            "partition": "overlap3",
+            "unshared_blocks": 0,
+            "branch_width": 384,
+            "scale": 1.75,
+        },
     ),
 }
 
