@@ -10,9 +10,11 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from scipy.linalg import sqrtm
 
 import reid_zoo
 from reid_zoo.data.drawn import draw_people
+from reid_zoo.data.images import read_image
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.records import Record
 from reid_zoo.errors import ReidError
@@ -22,6 +24,7 @@ from reid_zoo.training.borrowing import borrow_backbones
 from reid_zoo.training.loop import train
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import LOSSES, RECIPES, Recipe, find_recipe
+from reid_zoo.training.sharpening import hash_layers, sharpen
 from reid_zoo.zoo.storage import read_arrays
 
 SMALL = {"name": "resnet18", "stages": 1}
@@ -231,3 +234,33 @@ def test_a_trained_start_needs_no_steps_to_learn_its_classifiers(data, tiny_mode
     imprinted = first_losses("imprinted")
     monkeypatch.setattr(Objective, "imprint", lambda *_: None)
     assert all(imprinted[name] < 0.8 * loss for name, loss in first_losses("random").items())
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("pdh_equal3", {"bits_per_part": 8}), ("fusion", {"bits": 24})]
+)
+def test_sharpening_multiplies_the_outputs_by_a_power_of_their_covariance(name, settings, data):
+    network = reid_zoo.create(name, backbone=SMALL, pretrained=False, **settings)
+    images = np.stack([read_image(record.source, (128, 64)) for record in data.train[::2]])
+    network(images, training=True)
+    before, layers = np.asarray(network(images)), hash_layers(network)
+    sharpen(layers, before, 0.5)
+    after = np.asarray(network(images))
+    for k in range(len(layers)):
+        x = before[:, k :: len(layers)]
+        covariance = np.cov(x.T)
+        expected = (x - x.mean(axis=0)) @ sqrtm(
+            covariance + covariance.diagonal().mean() * np.eye(x.shape[1])
+        )
+        np.testing.assert_allclose(after[:, k :: len(layers)], expected / expected.std(axis=0), atol=0.05)
+
+
+def test_a_recipe_sharpens_its_result_or_refuses_before_training(data):
+    network = reid_zoo.create("pdh_entire", backbone=SMALL, bits_per_part=16, pretrained=False)
+    recipe = replace(QUICK, steps=1, sharpen=0.5, held_out=0)
+    model = train(recipe, [data], start=reid_zoo.Encoder.from_keras(network))
+    outputs = np.asarray(model.to_keras()(np.stack([read_image(r.source, (128, 64)) for r in data.train])))
+    np.testing.assert_allclose(outputs.std(axis=0), 1, atol=0.2)
+    shared = {"backbone": SMALL, "share_weights": True, "pretrained": False}
+    with pytest.raises(ReidError, match="unshared"):
+        train(replace(recipe, settings=shared), [data])

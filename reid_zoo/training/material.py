@@ -19,7 +19,7 @@ Validation = dict[str, dict[str, float]]
 
 _SHORT_CODE = 256
 _BATCH = 128
-_CENTRE_IMAGES = 4
+_SAMPLED_EACH = 4
 
 
 class Material:
@@ -31,6 +31,7 @@ class Material:
         splits = [hold_out(dataset.train, recipe.held_out, recipe.seed) for dataset in datasets]
         self.kept = [kept for kept, _ in splits]
         self.sampler = Sampler(recipe, self.kept, runner.replicas)
+        self._sample = [images[:: -(-len(images) // _SAMPLED_EACH)] for images in self.sampler.images_of]
         self._held = [*(held for _, held in splits), *(dataset.train for dataset in unseen)]
         self._datasets, self._runner = [*datasets, *unseen], runner
 
@@ -65,12 +66,15 @@ class Material:
                 results[dataset.name][f"map{suffix}"] = round(scores.map, 2)
         return results
 
+    def sample_outputs(self, network: keras.Model) -> np.ndarray:
+        """For a few images of each training person."""
+        return self._outputs(network, self._kept_rows[np.concatenate(self._sample)])
+
     def centres(self, network: keras.Model) -> np.ndarray:
         """Each training person's summed output, standardised as a batch norm will do in training."""
-        shown = [images[:: -(-len(images) // _CENTRE_IMAGES)] for images in self.sampler.images_of]
-        outputs = self._outputs(network, self._kept_rows[np.concatenate(shown)])
+        outputs = self.sample_outputs(network)
         outputs = (outputs - outputs.mean(axis=0)) / (outputs.std(axis=0) + 1e-6)
-        return np.add.reduceat(outputs, np.cumsum([0, *map(len, shown[:-1])]))
+        return np.add.reduceat(outputs, np.cumsum([0, *map(len, self._sample[:-1])]))
 
     def _outputs(self, network: keras.Model, rows: np.ndarray) -> np.ndarray:
         padded = np.resize(rows, (-(-len(rows) // _BATCH), _BATCH))  # one shape

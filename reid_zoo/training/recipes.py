@@ -36,6 +36,7 @@ class Recipe:
     backbone_rate: float = 1.0  # the pretrained layers' share of the learning rate
     weight_decay: float = 0.05
     frozen_stages: int = 0  # of a ResNet; the stem goes with the first
+    sharpen: float = 0.0  # after the last step; see sharpening.py
 
     zoom: float = 0.2
     colour: float = 1.0  # strength of colour and blur augmentation

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from reid_zoo.errors import ReidError
 from reid_zoo.files import require_unused, staged
-from reid_zoo.training.recipes import Recipe
+from reid_zoo.training.recipes import Recipe, find_recipe
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.storage import CARD
 
@@ -26,8 +26,9 @@ class RunFolder:
         files = {"recipe.json": recipe.to_json(), "inputs.json": json.dumps(inputs, indent=2) + "\n"}
         present = {path.name for path in folder.glob("*")}
         if present > files.keys():
-            for name, text in files.items():
-                if (folder / name).read_text() != text:
+            stored = find_recipe(folder / "recipe.json").to_json(), (folder / "inputs.json").read_text()
+            for name, text in zip(files, stored, strict=True):
+                if files[name] != text:
                     raise ReidError(
                         f"{folder} holds a run with another {name}; repeat its command or pick a new folder"
                     )
