@@ -58,8 +58,9 @@ def main():
         else {}
     )
     contenders = dict(peers)
-    for model in map(reid_zoo.load, options.models):
-        contenders |= {model.name: model.encode, f"{model.name}, Keras predict": keras_predict(model)}
+    for name in options.models:
+        model = reid_zoo.load(name)
+        contenders |= {name: model.encode, f"{name}, Keras predict": keras_predict(model)}
 
     rates, codes = {name: [] for name in contenders}, {}
     for job in contenders.values():

@@ -181,7 +181,7 @@ FEATURES = (
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default="fusion")
+    parser.add_argument("--model", default="pdh_overlap4")
     parser.add_argument("--osnet", type=Path, help="a file from export_osnet.py, as encode's peer")
     parser.add_argument("--only", nargs="+", choices=FEATURES, default=FEATURES)
     parser.add_argument("--counts", type=int, nargs="+", default=(1, 100, 20_000))

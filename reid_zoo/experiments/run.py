@@ -10,9 +10,8 @@ from filelock import FileLock
 
 from reid_zoo.data.records import Dataset
 from reid_zoo.errors import ReidError, unknown_name
-from reid_zoo.experiments.jobs import CUHK03_JOB, DFBP_JOB, JOBS, SHORT_BUDGET, Bench
+from reid_zoo.experiments.jobs import CUHK03_JOB, JOBS, SHORT_BUDGET, Bench
 from reid_zoo.files import staged
-from reid_zoo.zoo.registry import list_models
 
 logger = logging.getLogger(__name__)
 RESULTS = "results.json"
@@ -40,8 +39,6 @@ def run_experiments(
         data = cuhk03 if name == CUHK03_JOB else market
         if data is None:
             logger.info("Skipping %s, which needs --cuhk03.", name)
-        elif name == DFBP_JOB and "dfbp" not in list_models():
-            logger.info("Skipping %s, as the zoo has no dfbp weights.", name)
         elif name not in results["jobs"]:
             logger.info("Job %s", name)
             results = _record(out, budget, {name: JOBS[name](Bench(data, budget, out / "models" / name))})
