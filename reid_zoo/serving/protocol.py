@@ -51,12 +51,11 @@ def read_request(body: bytes, signature_defs: Mapping[str, Any]) -> Prediction:
 def write_reply(outputs: Tensors, by_row: bool) -> bytes:
     """A lone output goes without its name."""
     columns = {name: _values(name, tensor) for name, tensor in outputs.items()}
+    content: Any = columns
     if len(columns) == 1:
         [content] = columns.values()
     elif by_row:
         content = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    else:
-        content = columns
     return orjson.dumps({"predictions" if by_row else "outputs": content}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

@@ -34,7 +34,7 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
     return ops.transpose(ops.reshape(x, (height, width, count, filters)), (2, 0, 1, 3))
 
 
-def _apply(matrix: NDArray[np.float64], x: Tensor) -> Tensor:
+def _apply(matrix: NDArray[np.floating], x: Tensor) -> Tensor:
     """Multiply the leading axes of x by a matrix, or by a stack of them."""
     return ops.matmul(matrix.astype(np.float32), ops.reshape(x, (*matrix.shape[:-2], matrix.shape[-1], -1)))
 
