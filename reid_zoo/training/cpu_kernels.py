@@ -35,14 +35,12 @@ def _fused_batch_norm(
     layer: keras.layers.BatchNormalization, x: tf.Tensor, training: bool | None = None, mask: None = None
 ) -> tf.Tensor:
     """One kernel each way, where Keras makes some twenty passes over the feature map."""
-    moving = (layer.moving_mean, layer.moving_variance)
-    gamma, beta, *statistics = (v.value for v in (layer.gamma, layer.beta, *moving))
-    learning = bool(training and layer.trainable)
+    if not (training and layer.trainable):  # oneDNN would fuse it with a following tanh, and then fail
+        return type(layer).call(layer, x, training)
     y, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-        tf.cast(x, layer.compute_dtype), gamma, beta, *statistics, layer.epsilon, is_training=learning
+        tf.cast(x, layer.compute_dtype), layer.gamma.value, layer.beta.value, epsilon=layer.epsilon
     )
-    if learning:
-        count = tf.cast(tf.size(x) // x.shape[-1], tf.float32)
-        for variable, value in zip(moving, (mean, variance * (count - 1) / count), strict=True):  # as Keras
-            variable.assign(variable.value * layer.momentum + value * (1 - layer.momentum))
+    count = tf.cast(tf.size(x) // x.shape[-1], tf.float32)
+    for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, variance * (count - 1) / count)):
+        moving.assign(moving.value * layer.momentum + value * (1 - layer.momentum))
     return y
