@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
@@ -49,7 +49,7 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, kind in self.__annotations__.items():
+        for name, kind in get_type_hints(Recipe).items():
             value = getattr(self, name)
             allowed = int | float if kind is float else getattr(kind, "__origin__", kind)
             if not isinstance(value, allowed) or (kind in (int, float) and not 0 <= value < float("inf")):
