@@ -4,8 +4,12 @@ import pytest
 import tensorflow as tf
 
 from reid_zoo.models.backbones import Backbone
+from reid_zoo.models.presets import create
 from reid_zoo.training import winograd
-from reid_zoo.training.cpu_kernels import use_cpu_kernels
+from reid_zoo.training.cpu_kernels import apply_adamw, use_cpu_kernels
+from reid_zoo.training.objective import Objective
+from reid_zoo.training.optimizers import build_optimizer
+from reid_zoo.training.recipes import Recipe
 
 
 def assert_close(actual, expected):
@@ -42,3 +46,42 @@ def test_the_kernels_change_neither_outputs_nor_statistics_nor_config(training):
     for actual, expected in zip(fast.get_weights(), plain.get_weights(), strict=True):
         assert_close(actual, expected)
     assert fast.to_json() == config
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "shape"),
+    [(3, 1, "same", (4, 4)), (3, 1, "same", (1, 3)), (3, 2, "valid", (9, 10)), (1, 2, "valid", (7, 8))],
+)
+def test_convolutions_of_small_maps_have_tensorflows_gradients(size, stride, padding, shape):
+    keras.utils.set_random_seed(0)
+    layer = keras.layers.Conv2D(7, size, stride, padding)
+    network = keras.Sequential([keras.Input((*shape, 5)), layer])
+    x = tf.constant(np.random.default_rng(0).normal(size=(3, *shape, 5)), tf.float32)
+
+    def results():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.sin(network(x))
+        return [y, *tape.gradient(y, [x, layer.kernel])]
+
+    plain = results()
+    use_cpu_kernels(network)
+    assert "convolution_op" in vars(layer)
+    for actual, expected in zip(results(), plain, strict=True):
+        assert_close(actual, expected)
+
+
+def test_the_fused_update_is_keras_adamw_with_its_schedule_shares_and_decay():
+    recipe = Recipe("pdh_entire", {"identity": 1.0}, learning_rate=0.1, backbone_rate=0.3, weight_decay=0.5)
+    states = []
+    for apply in (apply_adamw, lambda optimizer, gradients: optimizer.apply(gradients)):
+        keras.utils.set_random_seed(0)
+        network = create("pdh_entire", backbone={"stages": 1}, bits_per_part=8, pretrained=False)
+        objective = Objective(network, recipe, person_count=3)
+        optimizer, rng = build_optimizer(recipe, objective, steps=4), np.random.default_rng(0)
+        for _ in range(3):
+            shapes = [variable.shape for variable in objective.trainable_variables]
+            apply(optimizer, [tf.constant(rng.normal(size=shape), tf.float32) for shape in shapes])
+        states.append([variable.numpy() for variable in (*objective.state, *optimizer.variables)])
+    for actual, expected in zip(*states, strict=True):
+        assert_close(actual, expected)

@@ -1,6 +1,5 @@
 """Pretrained feature extractors, and the input and pooling that every model shares."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,7 +13,7 @@ from safetensors.numpy import load_file
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.hub import download
 from reid_zoo.models.dinov2 import DinoV2, set_dinov2_weights
-from reid_zoo.models.layers import Tensor
+from reid_zoo.models.layers import Tensor, nested_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.resnet import ResNet, set_timm_weights
 
@@ -24,7 +23,7 @@ BACKBONES: dict[str, ResNet | DinoV2] = {
     "resnet50": ResNet("timm/resnet50.tv_in1k", (3, 4, 6, 3), bottleneck=True),
     "dinov2_small": DinoV2("facebook/dinov2-small", width=384, depth=12),
 }
-SUFFIX = "_backbone"  # marks the pretrained models within a network
+_SUFFIX = "_backbone"  # marks the pretrained models within a network
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 
@@ -54,12 +53,12 @@ class Backbone:
     ) -> keras.Model:
         """The residual blocks [start:stop] as a model. Start 0 includes the stem."""
         design = BACKBONES[self.name]
-        x = inputs = keras.Input(shape, name=f"{name}{SUFFIX}_input")
+        x = inputs = keras.Input(shape, name=f"{name}{_SUFFIX}_input")
         if isinstance(design, DinoV2):
             x, set_weights = design.features(x), set_dinov2_weights
         else:
             x, set_weights = self._resnet(design, x, start, stop), set_timm_weights
-        network = keras.Model(inputs, x, name=name + SUFFIX)
+        network = keras.Model(inputs, x, name=name + _SUFFIX)
         if pretrained:
             set_weights(network, _pretrained_tensors(design.repository))
         return network
@@ -107,13 +106,14 @@ def apply_shared(network: keras.Model, crops: list[Tensor]) -> list[Tensor]:
     return list(keras.ops.split(network(keras.ops.concatenate(crops)), len(crops)))
 
 
-def backbone_layers(network: keras.Model, inside: bool = False) -> Iterator[keras.Layer]:
-    """The layers of a network that came from a pretrained backbone."""
-    for layer in network.layers:
-        if isinstance(layer, keras.Model):
-            yield from backbone_layers(layer, inside or layer.name.endswith(SUFFIX))
-        elif inside:
-            yield layer
+def backbones_of(network: keras.Model) -> dict[str, keras.Model]:
+    """The pretrained models within a network, by name."""
+    inner = (layer for layer in nested_layers(network) if layer.name.endswith(_SUFFIX))
+    return {model.name.removesuffix(_SUFFIX): model for model in inner}
+
+
+def backbone_layers(network: keras.Model) -> list[keras.Layer]:
+    return [layer for backbone in backbones_of(network).values() for layer in backbone.layers]
 
 
 def average_plus_max(x: Tensor, name: str) -> Tensor:

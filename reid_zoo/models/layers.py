@@ -1,6 +1,6 @@
 """The zoo's own layers. Saved models name them, so their configs and weights never change meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -78,3 +78,11 @@ class WeightedConcatenate(_Weighted):
 
     def call(self, features: Sequence[Tensor]) -> Tensor:
         return ops.concatenate(self.weigh([ops.normalize(x) for x in features]), axis=-1)
+
+
+def nested_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    """Every layer, and after each inner model its own layers."""
+    for layer in model.layers:
+        yield layer
+        if isinstance(layer, keras.Model):
+            yield from nested_layers(layer)

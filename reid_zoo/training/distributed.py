@@ -16,9 +16,10 @@ from reid_zoo.data.images import Pixels, read_image
 from reid_zoo.data.records import Dataset
 from reid_zoo.data.tfds import training_examples
 from reid_zoo.errors import ReidError
+from reid_zoo.models.layers import nested_layers
 from reid_zoo.progress import track
 from reid_zoo.training.batches import Batch
-from reid_zoo.training.cpu_kernels import use_cpu_kernels
+from reid_zoo.training.cpu_kernels import apply_adamw, use_cpu_kernels
 from reid_zoo.training.objective import Objective
 
 
@@ -80,6 +81,7 @@ class TensorFlowRunner:
             _synchronize_batch_norms(objective.network)
         if self._device == "CPU":
             use_cpu_kernels(objective.network)
+        fused = (self._device, self.replicas) == ("CPU", 1) and isinstance(optimizer, keras.optimizers.AdamW)
 
         def replica_step(batch: Batch) -> dict[str, tf.Tensor]:
             with tf.GradientTape() as tape:
@@ -88,7 +90,11 @@ class TensorFlowRunner:
                     terms["loss"] / self.replicas
                 )  # the optimizer sums over replicas
             variables = objective.trainable_variables
-            optimizer.apply(tape.gradient(share, variables, unconnected_gradients="zero"), variables)
+            gradients = tape.gradient(share, variables, unconnected_gradients="zero")
+            if fused:
+                apply_adamw(optimizer, gradients)
+            else:
+                optimizer.apply(gradients, variables)
             return terms
 
         @tf.function(autograph=False)
@@ -149,8 +155,6 @@ def _shares(
 
 
 def _synchronize_batch_norms(model: keras.Model) -> None:
-    for layer in model.layers:
-        if isinstance(layer, keras.Model):
-            _synchronize_batch_norms(layer)
-        elif isinstance(layer, keras.layers.BatchNormalization):
+    for layer in nested_layers(model):
+        if isinstance(layer, keras.layers.BatchNormalization):
             layer.synchronized = True

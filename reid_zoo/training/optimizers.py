@@ -37,13 +37,14 @@ def build_optimizer(recipe: Recipe, objective: Objective, steps: int) -> keras.O
     return optimizer
 
 
-def _with_shares(base: Any, shares: Sequence[float]) -> Any:
+def _with_shares(base: Any, rates: Sequence[float]) -> Any:
     """An optimizer class in which each variable gets its own share of the learning rate."""
 
     class SharedRate(base):
+        shares = tuple(rates)
+
         def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-            super().update_step(
-                gradient, variable, learning_rate * shares[self._get_variable_index(variable)]
-            )
+            share = self.shares[self._get_variable_index(variable)]
+            super().update_step(gradient, variable, learning_rate * share)
 
     return SharedRate

@@ -1,6 +1,6 @@
 """What adapting does to a network: new batch-norm statistics, and a linear step after its output."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import keras
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.data.images import Pixels
 from reid_zoo.errors import ReidError
+from reid_zoo.models.layers import nested_layers
 from reid_zoo.progress import track
 from reid_zoo.training.site_statistics import Damping
 
@@ -26,7 +27,7 @@ def outputs_of(network: keras.Model, pixels: Pixels) -> NDArray[np.float32]:
 
 def update_batch_norms(network: keras.Model, pixels: Pixels) -> None:
     """Move every batch norm's mean and variance to those of these images, which must come shuffled."""
-    norms = list(_batch_norms(network))
+    norms = [layer for layer in nested_layers(network) if isinstance(layer, layers.BatchNormalization)]
     if not norms:
         return
     statistics = [variable for norm in norms for variable in (norm.moving_mean, norm.moving_variance)]
@@ -89,11 +90,3 @@ def _traced(network: keras.Model, training: bool) -> Callable[[Pixels], tf.Tenso
     return tf.function(
         lambda x: tf.cast(network(x, training=training), "float32"), signature, autograph=False
     )
-
-
-def _batch_norms(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers:
-        if isinstance(layer, keras.Model):
-            yield from _batch_norms(layer)
-        elif isinstance(layer, layers.BatchNormalization):
-            yield layer
