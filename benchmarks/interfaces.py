@@ -16,10 +16,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from servers import CLI, serve
 from timing import report
 
 HERE = Path(__file__).resolve().parent
-CLI = [sys.executable, "-m", "reid_zoo"]
 MOST_OF_OTHER_KINDS = 100  # 20,000 phone photos would fill 60 GB
 POST_EACH = """
 import pathlib, httpx
@@ -36,10 +36,8 @@ def python(code, *arguments):
 def run(command):
     """Seconds and peak megabytes, in an empty folder."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        start, environment = (
-            time.perf_counter(),
-            {**os.environ, "PYTHONPATH": os.pathsep.join([str(HERE), *sys.path[1:]])},
-        )
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(HERE), *sys.path[1:]])}
+        start = time.perf_counter()
         child = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)
         if status:
@@ -52,15 +50,9 @@ def run(command):
 def served(*arguments):
     """Yields the URL, the seconds until it answered, and a function that reads its peak megabytes."""
     start = time.perf_counter()
-    with subprocess.Popen(
-        [*CLI, "serve", *arguments, "--port=0"], stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            url = next(match[0] for line in server.stderr if (match := re.search(r"http://[\d.:]+", line)))
-            ready, status = time.perf_counter() - start, Path(f"/proc/{server.pid}/status")
-            yield url, ready, lambda: int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1000
-        finally:
-            server.terminate()
+    with serve(*arguments) as (process, url):
+        ready, status = time.perf_counter() - start, Path(f"/proc/{process}/status")
+        yield url, ready, lambda: int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1000
 
 
 class Bench:
@@ -87,28 +79,16 @@ class Bench:
 
     def encode(self):
         peer = "import encoding as e; e.openvino_osnet(a[0])(e.find_images(a[1]))"
-        with served(self.input("export")) as (url, _, peak):
-            for name, count, images in self.image_sets(("crops", "mixed", "photos")):
-                command = [*CLI, "encode", images, "--out", "codes.npz", "--model"]
-                results = {
-                    "Python": run(python("rz.load(a[0]).encode(a[1])", self.model, images)),
-                    "CLI": run([*command, self.model]),
-                    "REST": (run([*command, f"{url}/v1/models/model"])[0], peak()),
-                }
-                if self.options.osnet:
-                    results["peer"] = run(python(peer, self.options.osnet.resolve(), images))
-                yield name, count, results
+        code, command = "rz.load(a[0]).encode(a[1])", ("encode", "--out", "codes.npz")
+        for name, count, results, images in self.on_images(("crops", "mixed", "photos"), code, *command):
+            if self.options.osnet:
+                results["peer"] = run(python(peer, self.options.osnet.resolve(), images))
+            yield name, count, results
 
     def index(self):
-        with served(self.input("export")) as (url, _, peak):
-            for name, count, images in self.image_sets(("crops",)):
-                command = [*CLI, "index", images, "--gallery", "new.gallery", "--model"]
-                results = {
-                    "Python": run(python("rz.Gallery('new.gallery', a[0]).index(a[1])", self.model, images)),
-                    "CLI": run([*command, self.model]),
-                    "REST": (run([*command, f"{url}/v1/models/model"])[0], peak()),
-                }
-                yield name, count, results
+        code, command = "rz.Gallery('new.gallery', a[0]).index(a[1])", ("index", "--gallery", "new.gallery")
+        for name, count, results, _ in self.on_images(("crops",), code, *command):
+            yield name, count, results
 
     def search(self):
         peer = "import faiss; faiss.read_index_binary(a[0]).search(rz.load(a[1]).encode(a[2]), 10)"
@@ -157,6 +137,16 @@ class Bench:
         }
         yield "", 1, results
 
+    def on_images(self, kinds, code, *command):
+        with served(self.input("export")) as (url, _, peak):
+            for name, count, images in self.image_sets(kinds):
+                results = {
+                    "Python": run(python(code, self.model, images)),
+                    "CLI": run([*CLI, *command, images, "--model", self.model]),
+                    "REST": (run([*CLI, *command, images, "--model", f"{url}/v1/models/model"])[0], peak()),
+                }
+                yield name, count, results, images
+
     def on_people(self, command, code, *options):
         count = self.options.labelled
         given = self.model, self.input(f"people_{count}")
@@ -181,7 +171,7 @@ FEATURES = (
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default="pdh_overlap4")
+    parser.add_argument("--model", default="fusion")
     parser.add_argument("--osnet", type=Path, help="a file from export_osnet.py, as encode's peer")
     parser.add_argument("--only", nargs="+", choices=FEATURES, default=FEATURES)
     parser.add_argument("--counts", type=int, nargs="+", default=(1, 100, 20_000))

@@ -1,15 +1,14 @@
 """`reid-zoo serve` under load, and the exported graph's codes beside `encode`'s.
 
-python benchmarks/serving.py speed savedmodels/pdh_overlap4/1
-python benchmarks/serving.py rollover savedmodels/pdh_overlap4/1
-python benchmarks/serving.py agreement savedmodels/pdh_overlap4/1 Market-1501-v15.09.15
+python benchmarks/serving.py speed savedmodels/fusion/1
+python benchmarks/serving.py rollover savedmodels/fusion/1
+python benchmarks/serving.py agreement savedmodels/fusion/1 Market-1501-v15.09.15
 """
 
 import http.client
 import json
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import psutil
 import typer
+from servers import serve
 from timing import report
 
 import reid_zoo
@@ -47,13 +47,8 @@ def served(version, engine):
     """A server of its own for a copy of the export: its process, URL and base folder."""
     with tempfile.TemporaryDirectory() as base:
         publish(version, Path(base), 1)
-        command = [sys.executable, "-m", "reid_zoo", "serve", base, "--port=0", f"--engine={engine}"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                url = next(line for line in server.stderr if line.startswith("Serving ")).split()[1]
-                yield psutil.Process(server.pid), urlsplit(url), Path(base)
-            finally:
-                server.terminate()
+        with serve(base, f"--engine={engine}") as (process, url):
+            yield psutil.Process(process), urlsplit(f"{url}/v1/models/model"), Path(base)
 
 
 def request_bodies():

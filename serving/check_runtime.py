@@ -2,7 +2,7 @@
 
 Run it in an environment that has the server's versions of tensorflow and tensorflow-serving-api:
 
-    python serving/check_runtime.py savedmodels/pdh_overlap4/1
+    python serving/check_runtime.py savedmodels/fusion/1
 """
 
 import sys

@@ -28,11 +28,11 @@ spec:
             limits: {memory: 4Gi}
           # Metadata answers only once a version is warm. The status path says 200 even of a failed one.
           startupProbe:
-            httpGet: {path: /v1/models/pdh_overlap4/metadata, port: rest}
+            httpGet: {path: /v1/models/fusion/metadata, port: rest}
             periodSeconds: 5
             failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /v1/models/pdh_overlap4/metadata, port: rest}
+            httpGet: {path: /v1/models/fusion/metadata, port: rest}
             timeoutSeconds: 5
           livenessProbe:  # a busy server is not a dead one, so this waits for no model
             tcpSocket: {port: rest}

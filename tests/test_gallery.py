@@ -16,6 +16,7 @@ from reid_zoo import Gallery, ImageError, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.retrieval.frames import encode_track
+from reid_zoo.retrieval.storage import scanning
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +70,12 @@ def test_one_bad_image_adds_nothing(gallery, crops):
     assert (len(gallery), gallery.people()) == (0, [])
 
 
-@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize("way", ["file", "file, for many queries", "memory"])
 @pytest.mark.parametrize("per_person", [False, True])
-def test_filters_apply_before_the_top_k(gallery, in_memory, per_person):
+def test_filters_apply_before_the_top_k(gallery, way, per_person, monkeypatch):
+    monkeypatch.setattr(scanning, "_SLAB_CHUNKS", 2)
+    if way == "file, for many queries":
+        monkeypatch.setattr(scanning, "_WORTH_INDEXING", -1)
     codes, people = crowd(12, 100)
     number = np.arange(len(codes))
     names = [None if n % 97 == 0 else f"p{person}" for n, person in enumerate(people)]
@@ -85,7 +89,7 @@ def test_filters_apply_before_the_top_k(gallery, in_memory, per_person):
         ({"cameras": []}, number < 0),
     ]
     for filters, mask in cases:
-        gallery.preload() if in_memory else gallery.close()
+        gallery.preload() if way == "memory" else gallery.close()
         results = gallery.search_codes(codes[[1, 555]], 5, per_person=per_person, **filters)
         for matches, distances in zip(results, bit_distances(codes[[1, 555]], codes), strict=True):
             best = {}

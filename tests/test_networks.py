@@ -105,7 +105,7 @@ def test_dfbp_fuses_by_equations_6_and_7_and_its_weights_change_without_training
 def test_unfused_features_give_the_models_cosines(monkeypatch):
     monkeypatch.setenv("REID_ZOO_ENGINE", "keras")
     model, images = reid_zoo.Encoder.from_keras(dfbp(eta=2)), [IMAGES[0], IMAGES[1] // 4]
-    (features,) = DfbpFeatures.of_each(model, [images])
+    (features,) = DfbpFeatures.of_each(model.to_keras(), [images])
     assert np.dot(*features.fuse(eta=2, phi=1)) == pytest.approx(np.dot(*model.embed(images)), abs=1e-5)
 
 

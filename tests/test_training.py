@@ -18,6 +18,7 @@ from reid_zoo.data.images import read_image
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.records import Record
 from reid_zoo.errors import ReidError
+from reid_zoo.models.backbones import backbones_of
 from reid_zoo.training import augment
 from reid_zoo.training.batches import Sampler
 from reid_zoo.training.borrowing import borrow_backbones
@@ -220,6 +221,17 @@ def test_borrowed_backbones_bring_their_weights_and_their_people(data):
     deeper = reid_zoo.create("pdh_entire", backbone={"name": "resnet50", "stages": 1}, pretrained=False)
     with pytest.raises(ReidError, match="another kind"):
         borrow_backbones(deeper, {"branch1": (lender, "branch1")})
+
+
+def test_an_instance_norm_borrows_the_scale_and_shift_of_a_batch_norm():
+    lender, network = (
+        reid_zoo.create("pdh_entire", backbone={"stages": 1, "instance_norms": count}, pretrained=False)
+        for count in (0, 1)
+    )
+    lent, own = (backbones_of(each)["branch1"].get_layer("bn1") for each in (lender, network))
+    lent.set_weights(np.random.default_rng(0).random((4, 64), np.float32))
+    borrow_backbones(network, {"branch1": (reid_zoo.Encoder.from_keras(lender), "branch1")})
+    np.testing.assert_array_equal(own.get_weights(), lent.get_weights()[:2])
 
 
 def test_a_trained_start_needs_no_steps_to_learn_its_classifiers(data, tiny_model, tmp_path, monkeypatch):

@@ -139,7 +139,7 @@ def _variants(features: Any) -> dict[str, Embeddings]:
 def _dfbp_sides(model: Encoder, *sides: Records) -> list[dict[str, Embeddings]]:
     from reid_zoo.zoo.dfbp_features import DfbpFeatures
 
-    return [_variants(features) for features in DfbpFeatures.of_each(model, map(sources_of, sides))]
+    return list(map(_variants, DfbpFeatures.of_each(model.to_keras(), map(sources_of, sides))))
 
 
 def shipped_dfbp(bench: Bench) -> Results:

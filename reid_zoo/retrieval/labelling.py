@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reid_zoo.data.cameras import find_cameras
 from reid_zoo.data.images import list_images
 from reid_zoo.data.layouts import open_dataset
-from reid_zoo.data.records import BENCHMARKS, JUNK, Dataset, Record
+from reid_zoo.data.records import BENCHMARKS, JUNK, Record
 from reid_zoo.data.table import SUFFIXES
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
@@ -61,7 +61,7 @@ def list_files(
 
 def _list_one(path: Path, labels: bool | None) -> list[File]:
     if path.is_file() and path.suffix.lower() in SUFFIXES:
-        return [File(str(r.source), r.person, r.camera) for r in _records(open_dataset(path))]
+        return [File(str(r.source), r.person, r.camera) for r in open_dataset(path).records]
     if path.is_file() and path.suffix.lower() == ".zip":
         raise ReidError(f"{path} is a zip file; unpack it, so that results can point to its images")
     images = [Path(str(image)) for image in list_images(path)]
@@ -80,7 +80,7 @@ def _labels_in(folder: Path, insist: bool | None) -> dict[str, tuple[str, str | 
         if insist:
             raise
         return {}
-    records = [record for record in _records(dataset) if not _MARKET_NAME.match(Path(record.name).name)]
+    records = [record for record in dataset.records if not _MARKET_NAME.match(Path(record.name).name)]
     if not (insist or dataset.name in BENCHMARKS or _look_like_people(records)):
         return {}
     return {locate(str(record.source)): (record.person, record.camera) for record in records}
@@ -105,7 +105,3 @@ def _market_person(name: str) -> str | None:
 def is_nobody(record: Record) -> bool:
     """Whether this is one of Market's distractors, which share a name but are no person."""
     return record.person in _NOBODY and bool(_MARKET_NAME.match(Path(record.name).name))
-
-
-def _records(dataset: Dataset) -> list[Record]:
-    return [*dataset.train, *dataset.query, *dataset.gallery]

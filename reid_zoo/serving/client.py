@@ -134,7 +134,7 @@ class RemoteEncoder(ImageEncoder):
                 results[row] = error
                 continue
             file = io.BytesIO()
-            Image.fromarray(pixels).save(file, "BMP")  # PNG saves a third of the bytes for ten times the work
+            Image.fromarray(pixels).save(file, "BMP")  # lossless, and no work to compress
             instances[row] = {"image_bytes": b64(file.getvalue()), "camera": cameras[row] or ""}
         if instances:
             results.update(zip(instances, self._embed(list(instances.values())), strict=True))

@@ -40,7 +40,7 @@ def weights_problem(model: Encoder, records: Records) -> Problem:
         del starts[CURRENT]
     unfused = [*network.get_layer("part_feature").input, network.get_layer("body_feature").output]
     last_layers, cameras = keras.Model(unfused, network.outputs[0]), cameras_of(records)
-    (found,) = DfbpFeatures.of_each(model, [sources_of(records)])
+    (found,) = DfbpFeatures.of_each(network, [sources_of(records)])
     features = [keras.ops.array(x) for x in (*found.subregions.swapaxes(0, 1), found.body)]
 
     def run(settings: Values) -> Outcomes:

@@ -19,12 +19,11 @@ class DfbpFeatures:
     alpha: Sequence[float]  # the model's own
 
     @classmethod
-    def of_each(cls, model: Encoder, image_sets: Iterable[Images]) -> list["DfbpFeatures"]:
-        network = model.to_keras()
+    def of_each(cls, network: keras.Model, image_sets: Iterable[Images]) -> list["DfbpFeatures"]:
         alpha, _, _ = fusion_weights(network)
         body, subregions = network.get_layer("body_feature").output, network.get_layer("part_feature").input
         joined = keras.layers.Concatenate(name="unfused")([body, *subregions])
-        unfused = Encoder.from_keras(keras.Model(network.inputs[0], joined, name=model.name))
+        unfused = Encoder.from_keras(keras.Model(network.inputs[0], joined, name=network.name))
         halves = (np.split(unfused.embed(images), [body.shape[-1]], axis=1) for images in image_sets)
         return [cls(bodies, parts.reshape(len(parts), len(alpha), -1), alpha) for bodies, parts in halves]
 

@@ -10,7 +10,7 @@ from reid_zoo.models.presets import PRESETS
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.storage import CONFIG, FILES
 
-DEFAULT_MODEL = "pdh_overlap4"
+DEFAULT_MODEL = "fusion"
 _WEIGHTS = Path(__file__).parent / "weights"
 
 

@@ -124,9 +124,8 @@ def scan_sliced(
     """
     words = queries.shape[1]
     bits = 64 * words
-    picks = np.full(
-        (len(queries), bits // 2), bits + 63, np.int32
-    )  # padded with a plane that is always empty
+    empty_plane = bits + 63
+    picks = np.full((len(queries), bits // 2), empty_plane, np.int32)
     ones, picked = np.zeros(len(queries), np.int64), np.zeros(len(queries), np.int64)
     for q in range(len(queries)):
         for word in queries[q]:

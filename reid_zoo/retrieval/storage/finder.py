@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
 from reid_zoo.retrieval.entries import Filter, Match
-from reid_zoo.retrieval.hamming import Neighbours, hamming_distances
+from reid_zoo.retrieval.hamming import Neighbours
+from reid_zoo.retrieval.storage.scanning import scan_file
 from reid_zoo.retrieval.storage.tables import NOBODY, ROW, Rows, Tables
 
 if TYPE_CHECKING:
     from reid_zoo.retrieval.index import HammingIndex
 
-# Comparisons up to which reading the file beats loading numba and an index. A first search may be the last.
-_FIRST_SCAN, _LATER_SCAN = 1 << 24, 1 << 12
+_SMALL_SEARCH = 1 << 12  # comparisons, too few to be worth loading numba and an index
+_MATCHES_AT_ONCE = 1 << 22
 
 
 class Finder:
@@ -26,7 +27,7 @@ class Finder:
         self._index: HammingIndex | None = None
         self._rows: Rows = np.empty(0, ROW)  # a row per code in the index, then room for more
         self._revision = None
-        self._scan_limit = _FIRST_SCAN
+        self._searched = False  # a first search may be the last, so it keeps nothing
 
     def find(
         self,
@@ -39,27 +40,22 @@ class Finder:
     ) -> tuple[list[list[Match]], int]:
         """The best k matches of each code, and how many entries were in the running."""
         search: Callable[..., Neighbours]
-        if self._index is None and tables.get("size") * len(codes) <= self._scan_limit:
-            rows, distances = _scan(tables, codes)
-            search = partial(_nearest, distances)
+        small = tables.get("size") * len(codes) <= _SMALL_SEARCH
+        if self._index is None and (small or not self._searched):
+            rows, search = tables.rows(), partial(scan_file, tables)
         else:
             index = self.load(tables)
-            rows = self._rows[: len(index)]
-
-            def search(
-                queries: NDArray[np.intp], depth: int, allowed: NDArray[np.bool_] | None
-            ) -> Neighbours:
-                return index.search(codes[queries], depth, exact, allowed=allowed)
-
-        self._scan_limit = _LATER_SCAN
+            rows, search = self._rows[: len(index)], partial(index.search, exact=exact)
+        self._searched = True
         allowed = None if wanted.allows_all else tables.meets(rows, wanted)
         running = len(rows) if allowed is None else int(np.count_nonzero(allowed))
         results: list[list[Match]] = [[] for _ in codes]
         pending, depth = np.arange(len(codes) if running else 0), k * 16 if per_person else k
         while len(pending):  # deeper and deeper, for queries whose nearest entries show too few people
             depth, short = min(depth, running), []
-            for queries in np.array_split(pending, -(-len(pending) * depth // _FIRST_SCAN) or 1):
-                for query, near, places in zip(queries, *search(queries, depth, allowed), strict=True):
+            for queries in np.array_split(pending, -(-len(pending) * depth // _MATCHES_AT_ONCE) or 1):
+                nearest = search(codes[queries], depth, allowed=allowed)
+                for query, near, places in zip(queries, *nearest, strict=True):
                     best = (_first_of_each_person(rows[places]) if per_person else np.arange(depth))[:k]
                     if len(best) < k and depth < running:
                         short.append(query)
@@ -84,25 +80,6 @@ class Finder:
             self._rows[len(index) : len(index) + len(rows)] = rows
             index.add(codes)
         return index
-
-
-def _scan(tables: Tables, codes: Codes) -> tuple[Rows, NDArray[np.int32]]:
-    size, start = tables.get("size"), 0
-    rows, distances = np.empty(size, ROW), np.empty((len(codes), size), np.int32)
-    for chunk_rows, chunk_codes in tables.chunks():
-        here = slice(start, start := start + len(chunk_rows))
-        rows[here], distances[:, here] = chunk_rows, hamming_distances(codes, chunk_codes)
-    return rows, distances
-
-
-def _nearest(
-    distances: NDArray[np.int32], queries: NDArray[np.intp], depth: int, allowed: NDArray[np.bool_] | None
-) -> Neighbours:
-    size = distances.shape[1]
-    places = np.arange(size) if allowed is None else np.flatnonzero(allowed)
-    keys = distances[np.ix_(queries, places)] * np.int64(size) + places  # so that ties go by id
-    keys.partition(depth - 1, axis=1)
-    return np.divmod(np.sort(keys[:, :depth], axis=1), size)
 
 
 def _first_of_each_person(rows: Rows) -> NDArray[np.intp]:
