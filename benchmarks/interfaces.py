@@ -118,7 +118,7 @@ class Bench:
         yield f"100 in {self.options.sizes[0]:,} entries", 100, results
 
     def evaluate(self):
-        yield self.on_people("evaluate", "rz.evaluate(rz.load(a[0]), a[1])")
+        yield self.on_people("evaluate", "rz.evaluate(a[0], a[1])")
 
     def calibrate(self):
         code = "from reid_zoo.retrieval.identity import calibrate_on; calibrate_on(rz.load(a[0]), a[1])"

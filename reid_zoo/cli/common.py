@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,18 +18,21 @@ if TYPE_CHECKING:
 
 MODEL_HELP = "A zoo name, a saved folder, hf://owner/repo or a server's URL."
 ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP)]
+LocalModelArgument = Annotated[str, typer.Argument(help="A zoo name, a saved folder or hf://owner/repo.")]
 DATA_HELP = "A benchmark, a folder per person, or a CSV of path, person, camera."
+DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP)]
+SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
-def open_model(model: str) -> "ImageEncoder":
-    if model.startswith(("http://", "https://")):
+def open_model(model: str | None) -> "ImageEncoder":
+    if model and model.startswith(("http://", "https://")):
         from reid_zoo.serving.client import RemoteEncoder
 
         return RemoteEncoder(model)
     from reid_zoo.zoo.registry import load
 
-    return load(model)
+    return load(model) if model is not None else load()
 
 
 def print_json(result: Any) -> None:
@@ -50,6 +54,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for line in lines:
         cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         print("  ".join(cells).rstrip())
+
+
+def print_record(as_json: bool, **values: Any) -> None:
+    if as_json:
+        print_json(values)
+    else:
+        print_table(list(values), [list(values.values())])
 
 
 def note(message: object) -> None:

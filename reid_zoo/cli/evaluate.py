@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from reid_zoo.cli.common import (
-    DATA_HELP,
+    DataArgument,
     JsonFlag,
     ModelArgument,
+    SeedOption,
     note,
     open_model,
     print_json,
@@ -18,9 +19,6 @@ from reid_zoo.cli.common import (
 from reid_zoo.errors import ReidError
 
 app = typer.Typer()
-
-DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP)]
-SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 
 
 @app.command()

@@ -7,7 +7,15 @@ from typing import Annotated
 
 import typer
 
-from reid_zoo.cli.common import JsonFlag, ModelArgument, note, open_model, print_json, print_table
+from reid_zoo.cli.common import (
+    JsonFlag,
+    ModelArgument,
+    note,
+    open_model,
+    print_json,
+    print_record,
+    print_table,
+)
 from reid_zoo.cli.gallery_options import CamerasFilter, PeopleFilter, SinceFilter, UntilFilter, open_gallery
 from reid_zoo.errors import ReidError
 
@@ -75,7 +83,7 @@ def label(
     as_json: JsonFlag = False,
 ) -> None:
     """Name some entries, or rename or merge people."""
-    _print_counts(as_json, labelled=open_gallery(gallery).label(name, entry, person))
+    print_record(as_json, labelled=open_gallery(gallery).label(name, entry, person))
 
 
 @group.command()
@@ -92,10 +100,9 @@ def remove(
     removed = opened.remove(
         entry, person, older_than=None if older_than is None else _age(older_than), before=before
     )
-    _print_counts(as_json, removed=removed, entries=len(opened))
-    if (
-        not removed and (entry or person) and not (older_than or before)
-    ):  # a typo must not pass for an erasure
+    print_record(as_json, removed=removed, entries=len(opened))
+    # A typo must not pass for an erasure.
+    if not removed and (entry or person) and not (older_than or before):
         raise ReidError(f"{gallery} has no such entry or person; see `reid-zoo gallery list {gallery}`")
 
 
@@ -106,7 +113,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write its entries for NumPy, a spreadsheet or FAISS."""
-    _print_counts(as_json, exported=open_gallery(gallery).export(out))
+    print_record(as_json, exported=open_gallery(gallery).export(out))
 
 
 @group.command()
@@ -133,7 +140,7 @@ def reencode(
         name_each(error.lost)
         raise
     name_each(lost)
-    _print_counts(as_json, reencoded=len(opened), dropped=len(lost))
+    print_record(as_json, reencoded=len(opened), dropped=len(lost))
     if was_calibrated and opened.calibration is None:
         note(f"The old thresholds do not fit the new codes; run: reid-zoo calibrate {gallery}")
 
@@ -143,10 +150,3 @@ def _age(text: str) -> timedelta:
     if not match:
         raise ReidError(f"{text!r} is no age; give hours, days or weeks, such as 12h, 30d or 6w")
     return timedelta(hours=float(match[1]) * _HOURS[match[2]])
-
-
-def _print_counts(as_json: bool, **counts: int) -> None:
-    if as_json:
-        print_json(counts)
-    else:
-        print_table(list(counts), [list(counts.values())])

@@ -31,10 +31,9 @@ def compare(
     """The distance between two images and, once calibrated, whether they show one person."""
     from reid_zoo.data.cameras import find_cameras
     from reid_zoo.retrieval import identity
-    from reid_zoo.zoo.registry import DEFAULT_MODEL
 
     opened = None if gallery is None else open_gallery(gallery, model)
-    encoder = open_model(model or DEFAULT_MODEL) if opened is None else opened.model
+    encoder = open_model(model) if opened is None else opened.model
     calibration = identity.calibration_of(encoder) if opened is None else opened.calibration
     cameras = (camera[0] if len(camera) == 1 else camera) if camera else find_cameras([first, second])
     result = identity.compare(encoder, first, second, cameras, calibration)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reid_zoo.cli.common import MODEL_HELP, JsonFlag, note, open_model, print_json, print_table
+from reid_zoo.cli.common import MODEL_HELP, JsonFlag, note, open_model, print_json, print_record, print_table
 
 app = typer.Typer()
 
@@ -87,11 +87,10 @@ def encode(
     from reid_zoo.errors import ImageError, ReidError
     from reid_zoo.files import staged_private
     from reid_zoo.progress import track
-    from reid_zoo.zoo.registry import DEFAULT_MODEL
 
     if out.suffix.lower() != ".npz":
         raise ReidError(f"--out must end in .npz, not {out.name!r}")
-    encoder = open_model(model or DEFAULT_MODEL)
+    encoder = open_model(model)
     bits = prefix_length(bits, encoder.bits)
     paths: list[str] = []
     cameras: list[str | None] = []
@@ -110,9 +109,5 @@ def encode(
         raise ReidError(f"no image could be read, so {out} was not written")
     with staged_private(out) as staging, staging.open("wb") as file:
         np.savez(file, codes=codes[good], paths=np.array(paths)[good], fingerprint=encoder.fingerprint)
-    summary = {"out": str(out), "encoded": int(good.sum()), "failed": int((~good).sum()), "bits": bits}
-    if as_json:
-        print_json(summary)
-    else:
-        print_table(list(summary), [list(summary.values())])
+    print_record(as_json, out=str(out), encoded=int(good.sum()), failed=int((~good).sum()), bits=bits)
     raise typer.Exit(0 if good.all() else 1)

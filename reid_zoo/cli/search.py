@@ -32,9 +32,8 @@ def demo(
 ) -> None:
     """Index some pedestrians, search them and write a page of the results."""
     from reid_zoo.demo import run_demo
-    from reid_zoo.zoo.registry import DEFAULT_MODEL
 
-    result = run_demo(open_model(model or DEFAULT_MODEL), out, folder)
+    result = run_demo(open_model(model), out, folder)
     rows = [
         (Path(query.path).name, query.person, Path(str(best.source)).name, best.person, best.distance)
         for query, (best, *_) in zip(result.queries, result.results, strict=True)

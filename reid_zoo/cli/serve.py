@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from reid_zoo.cli.common import JsonFlag, note, print_json
+from reid_zoo.cli.common import JsonFlag, LocalModelArgument, note, print_json
 
 app = typer.Typer()
 
 
 @app.command()
 def export(
-    model: Annotated[str, typer.Argument(help="A zoo name, a saved folder or hf://owner/repo.")],
+    model: LocalModelArgument,
     out: Annotated[Path, typer.Option(help="The server's base folder.")] = Path("savedmodels"),
     name: Annotated[str | None, typer.Option(help="Its name in URLs, if not that of MODEL.")] = None,
     json: JsonFlag = False,

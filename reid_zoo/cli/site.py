@@ -5,26 +5,32 @@ from typing import Annotated
 
 import typer
 
-from reid_zoo.cli.common import DATA_HELP, JsonFlag, note, print_json, print_table
+from reid_zoo.cli.common import (
+    DataArgument,
+    JsonFlag,
+    LocalModelArgument,
+    SeedOption,
+    note,
+    print_json,
+    print_table,
+)
 
 app = typer.Typer()
 
-Model = Annotated[str, typer.Argument(help="A zoo name, a saved folder or hf://owner/repo.")]
 Out = Annotated[Path, typer.Option(help="A new folder for the model.")]
-Seed = Annotated[int, typer.Option(min=0, help="Decides every random choice.")]
 
 
 @app.command()
 def finetune(
-    model: Model,
-    data: Annotated[Path, typer.Argument(help=DATA_HELP)],
+    model: LocalModelArgument,
+    data: DataArgument,
     out: Out,
     epochs: Annotated[
         float | None, typer.Option(help="Instead of as many as take a few minutes on two cores.")
     ] = None,
     held_out: Annotated[float, typer.Option(help="The share of people kept for scoring.")] = 0.2,
     false_match_rate: Annotated[float, typer.Option(help="What the threshold is calibrated to.")] = 0.01,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model further on labelled crops from your cameras, and score it before and after."""
@@ -46,7 +52,7 @@ def finetune(
 
 @app.command()
 def adapt(
-    model: Model,
+    model: LocalModelArgument,
     images: Annotated[
         list[Path], typer.Argument(help="Crops, folders or a CSV. Cameras come from name parts such as c1.")
     ],
@@ -54,7 +60,7 @@ def adapt(
     camera_folders: Annotated[
         bool, typer.Option("--camera-folders", help="Each image's folder is named after its camera.")
     ] = False,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit a model to your cameras from unlabelled crops."""

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reid_zoo.cli.common import DATA_HELP, JsonFlag, note, print_json, print_table
-from reid_zoo.cli.site import Seed
+from reid_zoo.cli.common import DataArgument, JsonFlag, SeedOption, note, print_json, print_table
 
 app = typer.Typer()
 _SHOWN = 5
@@ -20,14 +19,14 @@ def tune(
             help="A DFBP model for alpha, eta and phi; a PDH or fusion model or recipe for parts."
         ),
     ],
-    data: Annotated[Path, typer.Argument(help=DATA_HELP)],
+    data: DataArgument,
     out: Annotated[Path, typer.Option(help="A folder for the search and its model or recipe.")],
     trials: Annotated[int, typer.Option(min=1, help="At most this many in all.")] = 100,
     minutes: Annotated[float | None, typer.Option(help="The time budget; 30 for a partition.")] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Each partition's training steps, if not 4 a minute of budget.")
     ] = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Search hyperparameters on held-out training people. The same command again resumes."""

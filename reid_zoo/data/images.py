@@ -96,6 +96,16 @@ def read_image(source: ImageSource, size: tuple[int, int] | None = None, name: s
     return np.asarray(image)
 
 
+def as_file(source: ImageSource, name: str | None = None) -> bytes:
+    """The image's file, byte for byte, or a PNG of an image that has no file."""
+    if isinstance(source, bytes):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return Path(source).read_bytes()
+    Image.fromarray(read_image(source, name=name)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
 def _decode(source: ImageSource, size: tuple[int, int] | None) -> Image.Image:
     if isinstance(source, np.ndarray):
         return _from_array(source)

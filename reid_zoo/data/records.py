@@ -1,14 +1,9 @@
 """Labelled images, whatever layout they came in."""
 
-import io
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from PIL import Image
-
-from reid_zoo.data.images import ImageSource, read_image
+from reid_zoo.data.images import ImageSource, as_file
 
 JUNK = "-1"
 """Market-1501's person for boxes that count neither as right nor as wrong."""
@@ -27,13 +22,7 @@ class Record:
     source: ImageSource = field(repr=False, compare=False)
 
     def encoded(self) -> bytes:
-        """The image's file, byte for byte, or a PNG of an image that has no file."""
-        if isinstance(self.source, bytes):
-            return self.source
-        if isinstance(self.source, str | os.PathLike):
-            return Path(self.source).read_bytes()
-        Image.fromarray(read_image(self.source, name=self.name)).save(file := io.BytesIO(), "PNG")
-        return file.getvalue()
+        return as_file(self.source, self.name)
 
 
 Records = tuple[Record, ...]

@@ -21,6 +21,7 @@ from reid_zoo.evaluation.scores import MeanScores, Scores
 from reid_zoo.evaluation.selection import CLASSIC, Selection, select
 from reid_zoo.files import StrPath
 from reid_zoo.zoo.interface import ImageEncoder
+from reid_zoo.zoo.registry import as_encoder
 
 DISTRACTOR_STEP = 100_000
 
@@ -65,7 +66,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: ImageEncoder,
+    model: ImageEncoder | StrPath,
     data: Dataset | StrPath,
     *,
     bits: int | None = None,
@@ -83,10 +84,13 @@ def evaluate(
         raise ReidError("choose either a number of bits or float embeddings, not both")
     if multi_query not in (None, "mean", "max"):
         raise ReidError(f"multi-query pooling is 'mean' or 'max', not {multi_query!r}")
+    model = as_encoder(model)
     features = Features(model, None if use_float else prefix_length(bits, model.bits))
     dataset = data if isinstance(data, Dataset) else open_dataset(data)
-    seen = trained_people(_card(model), dataset)
-    left_out = (set() if include_trained else seen) | trained_people(_card(same_people_as), dataset)
+    seen = trained_people(model.card, dataset)
+    left_out = set() if include_trained else seen
+    if same_people_as:
+        left_out = left_out | trained_people(same_people_as.card, dataset)
     chosen = select(dataset, protocol, left_out, seed)
     labels = chosen.numbered()
     _check_request(labels, chosen.protocol, multi_query)
@@ -141,11 +145,6 @@ def evaluate(
     )
 
 
-def _card(model: ImageEncoder | None) -> dict[str, Any]:
-    """Not every encoder has one."""
-    return getattr(model, "card", {})
-
-
 def _check_request(labels: Labels, protocol: str, multi_query: str | None) -> None:
     """Refuse what cannot be scored before any time goes into encoding."""
     if protocol == "across" and not labels.same_camera_rule:
@@ -173,7 +172,7 @@ def _open_distractors(path: Path, protocol: str, rerank: bool) -> Tree:
 def _caveats(model: ImageEncoder, labels: Labels, leaked: int) -> Iterator[str]:
     if leaked:
         yield f"INFLATED: the model was trained on {leaked} of the people who were scored."
-    if "trained_on" not in _card(model):
+    if "trained_on" not in model.card:
         yield "The model's card does not say whom it was trained on, so these people may be among them."
     if not labels.same_camera_rule:
         cause = "Nobody is seen under two cameras" if labels.cameras else "The data has no cameras"

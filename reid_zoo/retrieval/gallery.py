@@ -29,7 +29,7 @@ from reid_zoo.retrieval.storage.reencoding import Lost, Reencoding
 from reid_zoo.retrieval.storage.store import Store
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import ImageEncoder, Label, Labels
-from reid_zoo.zoo.registry import DEFAULT_MODEL, load
+from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
 Model = ImageEncoder | StrPath
 
@@ -55,7 +55,7 @@ class Gallery:
     ) -> None:
         def first_model() -> ImageEncoder:
             nonlocal model
-            model = _encoder(DEFAULT_MODEL if model is None else model)
+            model = as_encoder(DEFAULT_MODEL if model is None else model)
             return model
 
         self._store = Store(path, first_model if create else None, timeout)
@@ -65,7 +65,7 @@ class Gallery:
             name, has_copy = tables.get("model"), tables.get("has_copy")
         if model is None or (has_copy and model == name and not Path(name, "config.json").exists()):
             return
-        self.model = _encoder(model)
+        self.model = as_encoder(model)
         self._check_fingerprint(self.model.fingerprint)
 
     @cached_property
@@ -319,7 +319,7 @@ class Gallery:
 
     def reencode(self, model: Model, drop_missing: bool = False) -> Lost:
         """Move to another model, keeping ids and labels. Returns what `drop_missing` allowed it to drop."""
-        encoder = _encoder(model)
+        encoder = as_encoder(model)
         lost = Reencoding(self._store, encoder, drop_missing).run()
         self.model = encoder
         self.close()
@@ -347,10 +347,6 @@ class Gallery:
     def _insert(self, new: Additions) -> list[int]:
         with self._store.open(write=True) as tables:
             return tables.insert(new)
-
-
-def _encoder(model: Model) -> ImageEncoder:
-    return model if isinstance(model, ImageEncoder) else load(model)
 
 
 def _some(wanted: Filter) -> Filter:

@@ -49,7 +49,7 @@ class Identification:
 
 def calibration_of(model: ImageEncoder) -> Calibration | None:
     """The calibration on a model's card."""
-    stored = getattr(model, "card", {}).get("calibration")
+    stored = model.card.get("calibration")
     return Calibration.from_dict(stored) if stored else None
 
 
@@ -59,7 +59,7 @@ def calibrate_on(
     """Calibrate on labelled data, less the people on the model's card, whom it tells apart too easily."""
     check_rate(false_match_rate)
     dataset = open_dataset(data)
-    known = trained_people(getattr(model, "card", {}), dataset)
+    known = trained_people(model.card, dataset)
     everybody = [record for record in dataset.records if not is_nobody(record)]
     records = [record for record in everybody if record.person not in known]
     if len(records) < len(everybody):

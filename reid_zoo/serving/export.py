@@ -21,7 +21,7 @@ from reid_zoo.serving.signatures import SIGNATURES, Tensors
 from reid_zoo.serving.warmup import write_warmup
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import ImageEncoder
-from reid_zoo.zoo.registry import load
+from reid_zoo.zoo.registry import as_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _WARMUP_IMAGES = 2
 
 def export(model: ImageEncoder | StrPath, out: StrPath = "savedmodels", name: str | None = None) -> Path:
     """Write OUT/NAME/VERSION/ and return it. NAME defaults to the model's folder, else to its own name."""
-    encoder = model if isinstance(model, ImageEncoder) else load(model)
+    encoder = as_encoder(model)
     if not isinstance(encoder, Encoder):
         raise ReidError(f"{encoder.name} is already served; export a zoo name or a saved folder")
     if name is None:

@@ -79,9 +79,8 @@ class LocalServer:
                 if version.manifest.get("fingerprint") == gallery.fingerprint:
                     gallery = Gallery(path, load(version.folder / MODEL), create=False)
         gallery.preload()
-        gallery.model.encode(
-            np.zeros((1, 1, 3), np.uint8)
-        )  # so that the first search is as quick as the rest
+        # So that the first search is as quick as the rest.
+        gallery.model.encode(np.zeros((1, 1, 3), np.uint8))
         return gallery
 
 

@@ -86,9 +86,8 @@ class TensorFlowRunner:
         def replica_step(batch: Batch) -> dict[str, tf.Tensor]:
             with tf.GradientTape() as tape:
                 terms = objective(batch, _all_gather) if self.replicas > 1 else objective(batch)
-                share = optimizer.scale_loss(
-                    terms["loss"] / self.replicas
-                )  # the optimizer sums over replicas
+                # The optimizer sums over replicas.
+                share = optimizer.scale_loss(terms["loss"] / self.replicas)
             variables = objective.trainable_variables
             gradients = tape.gradient(share, variables, unconnected_gradients="zero")
             if fused:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class ImageEncoder(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Codes can be compared only where this is equal."""
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """What is known about the model. Behind a server, that is nothing."""
+        return {}
 
     @abstractmethod
     def embed_each(

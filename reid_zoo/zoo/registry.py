@@ -8,6 +8,7 @@ from reid_zoo.files import StrPath
 from reid_zoo.hub import download
 from reid_zoo.models.presets import PRESETS
 from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo.interface import ImageEncoder
 from reid_zoo.zoo.storage import CONFIG, FILES
 
 DEFAULT_MODEL = "fusion"
@@ -35,3 +36,7 @@ def load(model: StrPath = DEFAULT_MODEL) -> Encoder:
         if not (folder / name).is_file():
             raise ReidError(f"{origin} is no saved model: it has no {name}")
     return Encoder({name: (folder / name).read_bytes() for name in FILES}, origin)
+
+
+def as_encoder(model: ImageEncoder | StrPath) -> ImageEncoder:
+    return model if isinstance(model, ImageEncoder) else load(model)

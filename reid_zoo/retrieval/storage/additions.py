@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reid_zoo.codes import Codes
-from reid_zoo.data.images import ImageSource
+from reid_zoo.data.images import ImageSource, as_file
 from reid_zoo.errors import ReidError
 from reid_zoo.retrieval.entries import Times, seconds_per_image
 from reid_zoo.retrieval.frames import as_boxes
-from reid_zoo.retrieval.storage.pictures import Origin, as_file, origin_of
+from reid_zoo.retrieval.storage.pictures import Origin, origin_of
 from reid_zoo.zoo.interface import ImageEncoder, Labels, per_image
 
 

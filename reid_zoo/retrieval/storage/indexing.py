@@ -9,13 +9,14 @@ import numpy as np
 
 from reid_zoo.codes import binarize
 from reid_zoo.data.cameras import camera_name
+from reid_zoo.data.images import as_file
 from reid_zoo.data.labels import clean
 from reid_zoo.errors import ImageError
 from reid_zoo.progress import track
 from reid_zoo.retrieval.entries import Entry, Time, from_seconds, to_seconds
 from reid_zoo.retrieval.labelling import File
 from reid_zoo.retrieval.storage.additions import Additions
-from reid_zoo.retrieval.storage.pictures import Origin, as_file, origin_of
+from reid_zoo.retrieval.storage.pictures import Origin, origin_of
 from reid_zoo.retrieval.storage.store import Store
 from reid_zoo.retrieval.storage.tables import Tables
 from reid_zoo.zoo.interface import ImageEncoder

@@ -1,14 +1,11 @@
 """Where an entry's picture came from, and getting it back for a page or a new model."""
 
 import hashlib
-import io
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
-from reid_zoo.data.images import ImageSource, read_image
+from reid_zoo.data.images import ImageSource
 from reid_zoo.errors import ImageError
 from reid_zoo.files import StrPath
 from reid_zoo.retrieval.entries import Box
@@ -39,17 +36,6 @@ def digest_of(path: StrPath) -> bytes:
 
 def origin_of(image: ImageSource) -> Origin:
     return Origin(locate(image), digest_of(image)) if isinstance(image, str | os.PathLike) else Origin()
-
-
-def as_file(image: ImageSource) -> bytes:
-    """The picture without any loss, so that re-encoding it is as good as encoding it."""
-    if isinstance(image, bytes):
-        return image
-    if isinstance(image, str | os.PathLike):
-        return Path(image).read_bytes()
-    buffer = io.BytesIO()
-    Image.fromarray(read_image(image)).save(buffer, "PNG")
-    return buffer.getvalue()
 
 
 def recover(origin: Origin) -> ImageSource:

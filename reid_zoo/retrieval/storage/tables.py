@@ -65,7 +65,7 @@ class Tables:
         self._db.execute("DELETE FROM model")
         self._db.executemany("INSERT INTO model VALUES (?, ?)", getattr(model, "files", dict)().items())
         self.set(model=model.name, bits=model.bits, fingerprint=model.fingerprint, revision=uuid.uuid4().hex)
-        self.set(calibration=getattr(model, "card", {}).get("calibration"), has_copy=hasattr(model, "files"))
+        self.set(calibration=model.card.get("calibration"), has_copy=hasattr(model, "files"))
 
     def model_files(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT name, content FROM model"))
