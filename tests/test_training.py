@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
+from scipy.stats import zscore
 
 import reid_zoo
 from reid_zoo.data.drawn import draw_people
@@ -25,7 +26,7 @@ from reid_zoo.training.borrowing import borrow_backbones
 from reid_zoo.training.loop import train
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import LOSSES, RECIPES, Recipe, find_recipe
-from reid_zoo.training.sharpening import hash_layers, sharpen
+from reid_zoo.training.refitting import hash_layers, scatter, sharpen
 from reid_zoo.zoo.storage import read_arrays
 
 SMALL = {"name": "resnet18", "stages": 1}
@@ -121,8 +122,15 @@ def test_mixed_precision_saves_a_float32_model(data, tiny_model, policy, monkeyp
     assert model.fingerprint != tiny_model.fingerprint
 
 
+@pytest.fixture(params=["float32", "mixed_bfloat16"])
+def precision(request):
+    keras.config.set_dtype_policy(request.param)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
 @pytest.mark.parametrize("name", ["pdh_overlap4", "pdh_paper", "dfbp", "fusion_supervised", "fusion"])
-def test_each_recipes_losses_reach_every_weight(name, data):
+def test_each_recipes_losses_reach_every_weight(name, data, precision):
     import tensorflow as tf
 
     recipe = replace(RECIPES[name], people_per_batch=3, images_per_person=2)
@@ -141,6 +149,19 @@ def test_each_recipes_losses_reach_every_weight(name, data):
     assert terms.keys() == {*recipe.losses, "loss"}
     for gradient in tape.gradient(terms["loss"], network.trainable_variables):
         assert 0 < np.abs(gradient).max() < np.inf
+
+
+def test_a_saved_dfbp_trains_on_in_a_fresh_process(folder, tmp_path):
+    """There, Keras numbers its operations from the start again, and the saved graph has the first names."""
+    network = reid_zoo.create(
+        "dfbp", body_backbone=SMALL, part_backbone=SMALL, subregions=2, pretrained=False
+    )
+    (joining,) = (op for op in network.operations if op.name.startswith("concatenate"))
+    joining.name = "concatenate"
+    reid_zoo.Encoder.from_keras(network).save(tmp_path / "start")
+    options = ["--start", tmp_path / "start", "--out", tmp_path / "run", "--set", "steps=1"]
+    subprocess.run([sys.executable, "-m", "reid_zoo", "train", "dfbp", folder, *options], check=True)
+    assert reid_zoo.load(tmp_path / "run").card["started_from"] == "dfbp"
 
 
 def test_every_named_loss_exists():
@@ -267,9 +288,27 @@ def test_sharpening_multiplies_the_outputs_by_a_power_of_their_covariance(name, 
         np.testing.assert_allclose(after[:, k :: len(layers)], expected / expected.std(axis=0), atol=0.05)
 
 
+def test_scattering_keeps_the_first_bits_and_damps_what_varies_within_people():
+    rng, people = np.random.default_rng(0), np.arange(400) // 4
+    features = rng.normal(size=(100, 64))[people] + 0.1 * rng.normal(size=(400, 64))
+    features += rng.normal(size=(400, 1)) * rng.choice((-1, 1), 64)  # such as the light
+    dense = keras.layers.Dense(64, None, False, "identity", name="hash")
+    norm = keras.layers.BatchNormalization(center=False, scale=False, name="code")
+    network = keras.Sequential([keras.Input((64,)), dense, norm])
+    before = np.asarray(network(features))
+    scatter(hash_layers(network), before, people, 16)
+    after = np.asarray(network(features))
+
+    def share_within(x):
+        return x.reshape(100, 4, -1).var(axis=1).mean() / x.var(axis=0).mean()
+
+    np.testing.assert_allclose(after[:, :16], zscore(before[:, :16]), atol=0.02)
+    assert share_within(after[:, 16:]) < 0.6 * share_within(before)
+
+
 def test_a_recipe_sharpens_its_result_or_refuses_before_training(data):
     network = reid_zoo.create("pdh_entire", backbone=SMALL, bits_per_part=16, pretrained=False)
-    recipe = replace(QUICK, steps=1, sharpen=0.5, held_out=0)
+    recipe = replace(QUICK, steps=1, sharpen=0.5, scatter_from=8, held_out=0)
     model = train(recipe, [data], start=reid_zoo.Encoder.from_keras(network))
     outputs = np.asarray(model.to_keras()(np.stack([read_image(r.source, (128, 64)) for r in data.train])))
     np.testing.assert_allclose(outputs.std(axis=0), 1, atol=0.2)

@@ -29,7 +29,7 @@ from reid_zoo.training.optimizers import build_optimizer
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.runner import Runner
 from reid_zoo.training.runs import RunFolder
-from reid_zoo.training.sharpening import hash_layers, sharpen
+from reid_zoo.training.refitting import hash_layers, scatter, sharpen
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.registry import load
 
@@ -75,7 +75,7 @@ def train(
     with runner.scope(), _precision(runner.precision):
         network = start.to_keras() if start else create(recipe.architecture, **recipe.settings)
         borrow_backbones(network, borrow)
-        sharpened = hash_layers(network) if recipe.sharpen else []
+        refitted = hash_layers(network) if recipe.sharpen or recipe.scatter_from else []
         frozen = _freeze(network, recipe.frozen_stages)
         objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
         optimizer = build_optimizer(recipe, objective, sampler.steps)
@@ -86,10 +86,13 @@ def train(
         "Training %d steps of %d images on %s.", sampler.steps, sampler.batch_size, runner.description
     )
     scores = _fit(runner, objective, optimizer, material, recipe.validations, run)
-    if sharpened:
-        sharpen(sharpened, material.sample_outputs(network), recipe.sharpen)
+    if recipe.sharpen:
+        sharpen(refitted, material.sample_outputs(network), recipe.sharpen)
+    if recipe.scatter_from:
+        scatter(refitted, material.sample_outputs(network), material.sample_people, recipe.scatter_from)
+    if refitted:
         scores = material.validate(network)
-        logger.info("Sharpened the code%s", _summary(scores))
+        logger.info("Refitted the code%s", _summary(scores))
     for layer in frozen:
         layer.trainable = True
     ancestors = [start, teacher, *(lender for lender, _ in borrow.values())]

@@ -32,6 +32,7 @@ class Material:
         self.kept = [kept for kept, _ in splits]
         self.sampler = Sampler(recipe, self.kept, runner.replicas)
         self._sample = [images[:: -(-len(images) // _SAMPLED_EACH)] for images in self.sampler.images_of]
+        self.sample_people = np.repeat(np.arange(len(self._sample)), list(map(len, self._sample)))
         self._held = [*(held for _, held in splits), *(dataset.train for dataset in unseen)]
         self._datasets, self._runner = [*datasets, *unseen], runner
 
@@ -67,7 +68,7 @@ class Material:
         return results
 
     def sample_outputs(self, network: keras.Model) -> np.ndarray:
-        """For a few images of each training person."""
+        """For a few images of each training person, whose numbers are `sample_people`."""
         return self._outputs(network, self._kept_rows[np.concatenate(self._sample)])
 
     def centres(self, network: keras.Model) -> np.ndarray:

@@ -71,7 +71,8 @@ class Objective:
         if not self._classified:
             return
         features = [x for name in self._classified for x in self._classified[name]]
-        centres = centres_of(keras.Model(self.network.inputs[0], ops.concatenate(features, axis=1)))
+        joined = layers.Concatenate(name="classified")(features)  # an automatic name may be the network's too
+        centres = centres_of(keras.Model(self.network.inputs[0], joined))
         for name in self._classified:
             for head in self._heads[name]:
                 kernel = head.layers[-1].kernel
@@ -120,9 +121,8 @@ class Objective:
                 (x, ops.roll(x, each, axis=0), ops.zeros_like(x[:, 0])),
             ]
         first, second, same = (ops.concatenate(column) for column in zip(*pairs, strict=True))
-        return losses.VerificationLoss().call(
-            same, self._heads["verification"][0]([first, second], training=True)
-        )
+        logits = self._heads["verification"][0]([first, second], training=True)
+        return losses.VerificationLoss().call(same, ops.cast(logits, "float32"))
 
     def batch_hard(self, seen: Batch) -> Tensor:
         loss = losses.TripletHashLoss(margin=None, mining="hard").call

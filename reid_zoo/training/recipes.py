@@ -36,7 +36,8 @@ class Recipe:
     backbone_rate: float = 1.0  # the pretrained layers' share of the learning rate
     weight_decay: float = 0.05
     frozen_stages: int = 0  # of a ResNet; the stem goes with the first
-    sharpen: float = 0.0  # after the last step; see sharpening.py
+    sharpen: float = 0.0  # after the last step; see refitting.py
+    scatter_from: int = 0  # likewise: the first bit to replace, or 0 for none
 
     zoom: float = 0.2
     colour: float = 1.0  # strength of colour and blur augmentation
