@@ -27,9 +27,9 @@ from reid_zoo.training.material import Material, Validation
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.optimizers import build_optimizer
 from reid_zoo.training.recipes import Recipe
+from reid_zoo.training.refitting import hash_layers, scatter, sharpen
 from reid_zoo.training.runner import Runner
 from reid_zoo.training.runs import RunFolder
-from reid_zoo.training.refitting import hash_layers, scatter, sharpen
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.registry import load
 
