@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class ImageEncoder(ABC):
     def fingerprint(self) -> str:
         """Codes can be compared only where this is equal."""
 
-    @property
+    @cached_property  # so that a subclass may simply assign it
     def card(self) -> dict[str, Any]:
         """What is known about the model. Behind a server, that is nothing."""
         return {}
