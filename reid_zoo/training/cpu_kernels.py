@@ -26,7 +26,7 @@ def use_cpu_kernels(model: keras.Model) -> None:
 
 
 def apply_adamw(optimizer: keras.optimizers.AdamW, gradients: list[tf.Tensor]) -> None:
-    """As `optimizer.apply` on one device, in two passes over the weights where Keras makes fifteen."""
+    """As `optimizer.apply` on one device, in two kernels where Keras runs one for each operator."""
     rate, step = optimizer.learning_rate, tf.cast(optimizer.iterations + 1, tf.float32)
     state = zip(optimizer._trainable_variables, optimizer._momentums, optimizer._velocities, strict=True)
     for (weights, momentum, velocity), share, gradient in zip(
