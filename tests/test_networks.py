@@ -137,3 +137,8 @@ def test_networks_survive_kerass_own_format(family, tmp_path):
     network.save(tmp_path / "network.keras")
     restored = reid_zoo.Encoder.from_keras(keras.saving.load_model(tmp_path / "network.keras")).to_keras()
     np.testing.assert_allclose(restored(IMAGES), network(IMAGES), atol=1e-5)
+
+
+def test_a_transformer_refuses_to_be_cut_into_a_trunk_and_branches():
+    with pytest.raises(reid_zoo.ReidError, match="unshared_blocks"):
+        reid_zoo.create("fusion", backbone="dinov2_small", pretrained=False)

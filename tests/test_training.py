@@ -113,10 +113,19 @@ def test_frozen_stages_keep_their_weights_and_come_back_trainable(data):
     assert len(model.to_keras().trainable_weights) == len(network.trainable_weights)
 
 
+def test_a_layer_that_no_loss_reaches_keeps_its_weights(data):
+    network = reid_zoo.create("fusion", backbone=SMALL, partition="entire", bits=8, pretrained=False)
+    recipe = replace(QUICK, losses={"identity": 1}, steps=2, weight_decay=0, held_out=0)
+    trained = train(recipe, [data], start=reid_zoo.Encoder.from_keras(network)).to_keras()
+    for name, kept in (("hash", True), ("body_reduce", False)):
+        assert np.array_equal(network.get_layer(name).kernel, trained.get_layer(name).kernel) == kept
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_saves_a_float32_model(data, tiny_model, policy, monkeypatch):
+def test_mixed_precision_saves_a_float32_model(data, tiny_model, policy, optimizer, monkeypatch):
     monkeypatch.setenv("REID_ZOO_PRECISION", policy)
-    model = train(replace(QUICK, steps=4), [data], start=tiny_model)
+    model = train(replace(QUICK, steps=4, optimizer=optimizer), [data], start=tiny_model)
     assert policy in model.card["trained_with"]
     assert model.to_keras().output.dtype == "float32"
     assert model.fingerprint != tiny_model.fingerprint

@@ -55,6 +55,8 @@ class Backbone:
         design = BACKBONES[self.name]
         x = inputs = keras.Input(shape, name=f"{name}{_SUFFIX}_input")
         if isinstance(design, DinoV2):
+            if start or stop:
+                raise ReidError(f"{self.name} cannot be cut into blocks; set unshared_blocks to 0 or None")
             x, set_weights = design.features(x), set_dinov2_weights
         else:
             x, set_weights = self._resnet(design, x, start, stop), set_timm_weights

@@ -89,7 +89,7 @@ class TensorFlowRunner:
                 # The optimizer sums over replicas.
                 share = optimizer.scale_loss(terms["loss"] / self.replicas)
             variables = objective.trainable_variables
-            gradients = tape.gradient(share, variables, unconnected_gradients="zero")
+            gradients = tape.gradient(share, [v.value for v in variables], unconnected_gradients="zero")
             if fused:
                 apply_adamw(optimizer, gradients)
             else:

@@ -7,6 +7,7 @@ import keras
 from keras.optimizers import schedules
 
 from reid_zoo.models.backbones import backbone_layers
+from reid_zoo.training.muon import Muon
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import Recipe
 
@@ -23,7 +24,7 @@ def build_optimizer(recipe: Recipe, objective: Objective, steps: int) -> keras.O
         )
     else:
         warm_up = max(1, int(steps * _WARM_UP))
-        base = keras.optimizers.AdamW
+        base = Muon if recipe.optimizer == "muon" else keras.optimizers.AdamW
         schedule = schedules.CosineDecay(
             rate / 50, max(1, steps - warm_up), warmup_target=rate, warmup_steps=warm_up
         )
