@@ -71,11 +71,8 @@ def test_convolutions_of_small_maps_have_tensorflows_gradients(size, stride, pad
         assert_close(actual, expected)
 
 
-@pytest.mark.parametrize("name", ["adamw", "muon"])
-def test_the_fused_update_is_the_optimizers_own_with_its_schedule_shares_and_decay(name):
-    recipe = Recipe(
-        "pdh_entire", {"identity": 1}, optimizer=name, learning_rate=0.1, backbone_rate=0.3, weight_decay=0.5
-    )
+def test_the_fused_update_is_keras_adamw_with_its_schedule_shares_and_decay():
+    recipe = Recipe("pdh_entire", {"identity": 1.0}, learning_rate=0.1, backbone_rate=0.3, weight_decay=0.5)
     states = []
     for apply in (apply_adamw, lambda optimizer, gradients: optimizer.apply(gradients)):
         keras.utils.set_random_seed(0)

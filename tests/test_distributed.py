@@ -31,7 +31,7 @@ if devices > 1:
     strategy = tf.distribute.MirroredStrategy(tf.config.list_logical_devices("CPU"))
 loop.CHECKPOINT_SECONDS = 0
 losses = {"triplet_hash": 1, "hard_triplet_hash": 1, "verification": 1, "identity": 1}
-recipe = Recipe("dfbp", losses, steps=steps, people_per_batch=4, images_per_person=2, optimizer=sys.argv[5],
+recipe = Recipe("dfbp", losses, steps=steps, people_per_batch=4, images_per_person=2, optimizer="sgd",
                 learning_rate=0.1, held_out=0.25, validations=1)
 runner = distributed.TensorFlowRunner(strategy, "float32")
 data, start = open_dataset(f"{home}/people"), load(f"{home}/start")
@@ -64,8 +64,8 @@ def home(tmp_path_factory):
     return home
 
 
-def worker(home, out, devices=1, steps=STEPS, optimizer="sgd"):
-    return [sys.executable, "-c", WORKER, str(home), out, str(devices), str(steps), optimizer]
+def worker(home, out, devices=1, steps=STEPS):
+    return [sys.executable, "-c", WORKER, str(home), out, str(devices), str(steps)]
 
 
 def assert_equals_one_device(home, out):
@@ -79,15 +79,6 @@ def assert_equals_one_device(home, out):
 def test_two_devices_take_the_same_steps_as_one(home):
     subprocess.run(worker(home, "mirrored", devices=2), check=True)
     assert_equals_one_device(home, "mirrored")
-
-
-def test_two_devices_take_muons_steps_too(home):
-    for devices in (1, 2):
-        subprocess.run(worker(home, f"muon{devices}", devices, optimizer="muon"), check=True)
-    one, two = (read_arrays(reid_zoo.load(home / name).files()) for name in ("muon1", "muon2"))
-    for name in one:
-        if name.endswith("kernel"):  # a bias before a batch norm has only rounding errors to follow
-            np.testing.assert_allclose(two[name], one[name], atol=1e-3, err_msg=name)
 
 
 @pytest.fixture

@@ -141,4 +141,4 @@ def test_networks_survive_kerass_own_format(family, tmp_path):
 
 def test_a_transformer_refuses_to_be_cut_into_a_trunk_and_branches():
     with pytest.raises(reid_zoo.ReidError, match="unshared_blocks"):
-        reid_zoo.create("fusion", backbone="dinov2_small", pretrained=False)
+        reid_zoo.create("fusion", backbone="dinov2_small", unshared_blocks=2, pretrained=False)

@@ -21,6 +21,7 @@ from reid_zoo.data.records import Record
 from reid_zoo.errors import ReidError
 from reid_zoo.models.backbones import backbones_of
 from reid_zoo.training import augment
+from reid_zoo.training.averaging import average
 from reid_zoo.training.batches import Sampler
 from reid_zoo.training.borrowing import borrow_backbones
 from reid_zoo.training.loop import train
@@ -113,6 +114,24 @@ def test_frozen_stages_keep_their_weights_and_come_back_trainable(data):
     assert len(model.to_keras().trainable_weights) == len(network.trainable_weights)
 
 
+def test_several_starts_are_averaged_and_get_their_batch_norms_fitted(folder, tmp_path):
+    starts, options = [], ["--set", "steps=2", "--set", "learning_rate=0", "--out", tmp_path / "run"]
+    for name in ("first", "second"):
+        network = reid_zoo.create("pdh_entire", backbone=SMALL, bits_per_part=8, pretrained=False)
+        card = {"name": name, "trained_on": [{"dataset": name, "people": ["1"]}]}
+        starts.append(reid_zoo.Encoder.from_keras(network, card))
+        starts[-1].save(tmp_path / name)
+        options += ["--start", tmp_path / name]
+    subprocess.run([sys.executable, "-m", "reid_zoo", "train", "pdh_entire", folder, *options], check=True)
+    result = reid_zoo.load(tmp_path / "run")
+    first, second, mean = (read_arrays(model.files()) for model in (*starts, result))
+    for name in mean:
+        assert np.allclose(mean[name], (first[name] + second[name]) / 2) == ("moving_" not in name), name
+    assert [entry["dataset"] for entry in result.card["trained_on"][:2]] == ["first", "second"]
+    with pytest.raises(ReidError, match="architectures differ"):
+        average([result, reid_zoo.load(TINY)])
+
+
 def test_a_layer_that_no_loss_reaches_keeps_its_weights(data):
     network = reid_zoo.create("fusion", backbone=SMALL, partition="entire", bits=8, pretrained=False)
     recipe = replace(QUICK, losses={"identity": 1}, steps=2, weight_decay=0, held_out=0)
@@ -121,11 +140,10 @@ def test_a_layer_that_no_loss_reaches_keeps_its_weights(data):
         assert np.array_equal(network.get_layer(name).kernel, trained.get_layer(name).kernel) == kept
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_saves_a_float32_model(data, tiny_model, policy, optimizer, monkeypatch):
+def test_mixed_precision_saves_a_float32_model(data, tiny_model, policy, monkeypatch):
     monkeypatch.setenv("REID_ZOO_PRECISION", policy)
-    model = train(replace(QUICK, steps=4, optimizer=optimizer), [data], start=tiny_model)
+    model = train(replace(QUICK, steps=4), [data], start=tiny_model)
     assert policy in model.card["trained_with"]
     assert model.to_keras().output.dtype == "float32"
     assert model.fingerprint != tiny_model.fingerprint

@@ -44,7 +44,9 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", help="FIELD=VALUE, such as settings.bits_per_part=128.")
     ] = None,
-    start: Annotated[str | None, typer.Option(help="Go on from this model, not from ImageNet.")] = None,
+    start: Annotated[
+        list[str] | None, typer.Option(help="Go on from this model, or from the mean of several.")
+    ] = None,
     borrow: Annotated[
         list[str] | None, typer.Option(help="BACKBONE=MODEL:BACKBONE starts one backbone from a trained one.")
     ] = None,
@@ -61,12 +63,14 @@ def train(
     options = {name: value for name, value in (("epochs", epochs), ("seed", seed)) if value is not None}
     chosen = find_recipe(recipe).changed(parse_changes(changes or []) | options)
     datasets, unseen = ([open_dataset(path) for path in paths] for paths in (data, validate_on or []))
-    first, taught_by = (load(name) if name else None for name in (start, teacher))
+    starts, taught_by = [load(name) for name in start or []], load(teacher) if teacher else None
     lender = cache(load)
     loans = {name: (lender(model), source) for name, model, source in map(_parse_loan, borrow or [])}
 
     from reid_zoo.training import loop
+    from reid_zoo.training.averaging import average
 
+    first = average(starts) if starts else None
     model = loop.train(
         chosen, datasets, out, start=first, borrow=loans, teacher=taught_by, unseen=unseen, int8=int8
     )

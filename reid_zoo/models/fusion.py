@@ -19,16 +19,16 @@ _BODY_SCALE = 0.75  # the parts see the detail, so a body network of its own can
 def build_fusion(
     backbone: Backbone | str | dict[str, Any] = DEFAULT_BACKBONE,
     partition: str | Iterable[Sequence[int]] = "overlap4",
-    unshared_blocks: int | None = 2,
-    branch_width: int = 256,
-    scale: float = 1.25,
+    unshared_blocks: int | None = None,
+    branch_width: int = 192,
+    scale: float = 1.0,
     bits: int = 2048,
     pretrained: bool = True,
     name: str = "fusion",
 ) -> keras.Model:
-    """Each branch owns `unshared_blocks` blocks after a shared trunk, or with None a whole network.
+    """Each branch is a whole network, or with `unshared_blocks` only so many blocks after a shared trunk.
 
-    `scale` enlarges the input, as ImageNet's filters expect larger things than a crop's bags and shoes.
+    `scale` enlarges the input.
     """
     backbone = as_backbone(backbone)
     image, x = pixel_input()

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from reid_zoo.models.layers import nested_layers
 from reid_zoo.training import winograd
-from reid_zoo.training.muon import Muon
 
 _WINOGRAD_CHANNELS = 128  # with fewer, its transforms cost what it saves
 _SMALL_MAP = 32  # pixels; oneDNN's own kernel gradient is faster on larger ones
@@ -30,19 +29,18 @@ def apply_adamw(optimizer: keras.optimizers.AdamW, gradients: list[tf.Tensor]) -
     """As `optimizer.apply` on one device, in two kernels where Keras runs one for each operator."""
     rate, step = optimizer.learning_rate, tf.cast(optimizer.iterations + 1, tf.float32)
     state = zip(optimizer._trainable_variables, optimizer._momentums, optimizer._velocities, strict=True)
-    for index, ((weights, momentum, velocity), gradient) in enumerate(zip(state, gradients, strict=True)):
+    for (weights, momentum, velocity), share, gradient in zip(
+        state, optimizer.shares, gradients, strict=True
+    ):
         if optimizer._use_weight_decay(weights):
             weights.assign(weights.value * (1 - rate * optimizer.weight_decay))
-        if isinstance(optimizer, Muon) and optimizer.orthogonal[index]:
-            optimizer.update_step(gradient, weights, rate)
-            continue
         tf.raw_ops.ResourceApplyAdam(
             var=weights.value.handle,
             m=momentum.value.handle,
             v=velocity.value.handle,
             beta1_power=optimizer.beta_1**step,
             beta2_power=optimizer.beta_2**step,
-            lr=rate * optimizer.shares[index],
+            lr=rate * share,
             beta1=optimizer.beta_1,
             beta2=optimizer.beta_2,
             epsilon=optimizer.epsilon,

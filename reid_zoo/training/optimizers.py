@@ -7,7 +7,6 @@ import keras
 from keras.optimizers import schedules
 
 from reid_zoo.models.backbones import backbone_layers
-from reid_zoo.training.muon import Muon
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import Recipe
 
@@ -24,7 +23,7 @@ def build_optimizer(recipe: Recipe, objective: Objective, steps: int) -> keras.O
         )
     else:
         warm_up = max(1, int(steps * _WARM_UP))
-        base = Muon if recipe.optimizer == "muon" else keras.optimizers.AdamW
+        base = keras.optimizers.AdamW
         schedule = schedules.CosineDecay(
             rate / 50, max(1, steps - warm_up), warmup_target=rate, warmup_steps=warm_up
         )

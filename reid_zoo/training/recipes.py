@@ -10,7 +10,6 @@ from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
 from reid_zoo.models.partitions import PARTITIONS
 
-OPTIMIZERS = ("adamw", "muon", "sgd")
 TEACHER_LOSSES = ("imitation", "teacher_ranking")
 LOSSES = (
     *("triplet_hash", "hard_triplet_hash", "batch_hard", "verification", "same_camera"),
@@ -32,7 +31,7 @@ class Recipe:
     steps: int = 0  # overrides epochs
     people_per_batch: int = 32
     images_per_person: int = 4
-    optimizer: str = "adamw"  # or "muon", with warm-up and cosine decay; or "sgd" with DFBP's one drop
+    optimizer: str = "adamw"  # with warm-up and cosine decay, or "sgd" with DFBP's one drop
     learning_rate: float = 1e-3
     backbone_rate: float = 1.0  # the pretrained layers' share of the learning rate
     weight_decay: float = 0.05
@@ -62,8 +61,8 @@ class Recipe:
                 raise unknown_name("loss", name, LOSSES)
             if not isinstance(weight, int | float):
                 raise ReidError(f"the weight of the loss {name} must be a number, not {weight!r}")
-        if self.optimizer not in OPTIMIZERS:
-            raise unknown_name("optimizer", self.optimizer, OPTIMIZERS)
+        if self.optimizer not in ("adamw", "sgd"):
+            raise unknown_name("optimizer", self.optimizer, ("adamw", "sgd"))
         if (
             not (self.losses and (self.epochs or self.steps))
             or min(self.people_per_batch, self.images_per_person) < 2
@@ -97,7 +96,7 @@ _PDH = Recipe(
 )
 _FUSION = Recipe(
     "fusion",
-    {"identity": 1.0, "code_identity": 0.15, "batch_hard": 0.3, "same_camera": 2.0},
+    {"identity": 1.0, "code_identity": 0.5, "batch_hard": 1.0, "same_camera": 4.0},
     nested=True,
     looks=8,
     held_out=0.04,
@@ -122,7 +121,7 @@ RECIPES = {
         colour=0.0,
         erase=0.0,
     ),
-    "fusion_supervised": replace(_FUSION, optimizer="muon", learning_rate=1.2e-3, weight_decay=0.1),
+    "fusion_supervised": _FUSION,
     "fusion_teacher": replace(
         _FUSION, architecture="fusion_teacher", epochs=50, backbone_rate=0.06, weight_decay=0.01
     ),
