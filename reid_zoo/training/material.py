@@ -22,6 +22,13 @@ _BATCH = 128
 _SAMPLED_EACH = 4
 
 
+def sum_by_person(outputs: np.ndarray, people: np.ndarray) -> np.ndarray:
+    """A row for each person's number, from 0."""
+    sums = np.zeros((people.max() + 1, outputs.shape[1]), outputs.dtype)
+    np.add.at(sums, people, outputs)
+    return sums
+
+
 class Material:
     """Splitting is immediate, so that too little data is refused at once. `decode` reads the images."""
 
@@ -75,7 +82,7 @@ class Material:
         """Each training person's summed output, standardised as a batch norm will do in training."""
         outputs = self.sample_outputs(network)
         outputs = (outputs - outputs.mean(axis=0)) / (outputs.std(axis=0) + 1e-6)
-        return np.add.reduceat(outputs, np.cumsum([0, *map(len, self._sample[:-1])]))
+        return sum_by_person(outputs, self.sample_people)
 
     def _outputs(self, network: keras.Model, rows: np.ndarray) -> np.ndarray:
         padded = np.resize(rows, (-(-len(rows) // _BATCH), _BATCH))  # one shape

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError
+from reid_zoo.training.material import sum_by_person
 
 HashLayer = tuple[keras.layers.Dense, keras.layers.BatchNormalization]
 
@@ -43,9 +44,7 @@ def scatter(
     """
     for k, layer in enumerate(layers):
         x, kept = outputs[:, k :: len(layers)].astype(np.float64), first // len(layers)
-        sums = np.zeros((people.max() + 1, x.shape[1]))
-        np.add.at(sums, people, x)
-        within = x - sums[people] / np.bincount(people)[people, None]
+        within = x - sum_by_person(x, people)[people] / np.bincount(people)[people, None]
         rotation = np.linalg.qr(np.random.default_rng(k).normal(size=(x.shape[1],) * 2))[0]
         mixtures = _covariance_power(within, _UNDAMPED, -0.5) @ rotation
         _mix(layer, x, np.hstack([np.eye(len(mixtures))[:, :kept], mixtures[:, kept:]]))
