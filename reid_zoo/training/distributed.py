@@ -148,7 +148,10 @@ def _shares(
                     yield {**share, "images": pixels[share["index"]]}
 
         signature = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in next(generate()).items()}
-        return tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2 * local)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # closing the iterator waits up to a minute for the tuner to wake
+        batches = tf.data.Dataset.from_generator(generate, output_signature=signature)
+        return batches.prefetch(2 * local).with_options(options)
 
     return dataset_for
 
