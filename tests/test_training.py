@@ -11,7 +11,8 @@ import keras
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
-from scipy.stats import zscore
+from scipy.spatial.distance import cdist
+from scipy.stats import special_ortho_group, zscore
 
 import reid_zoo
 from reid_zoo.data.drawn import draw_people
@@ -24,6 +25,7 @@ from reid_zoo.training import augment
 from reid_zoo.training.averaging import average
 from reid_zoo.training.batches import Sampler
 from reid_zoo.training.borrowing import borrow_backbones
+from reid_zoo.training.distributed import TensorFlowRunner
 from reid_zoo.training.loop import train
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import LOSSES, RECIPES, Recipe, find_recipe
@@ -62,7 +64,7 @@ def test_training_improves_held_out_people_and_records_who_it_saw(data, tiny_mod
 
 
 def test_a_killed_run_resumes_to_the_same_weights(folder, data, tmp_path):
-    recipe = replace(QUICK, steps=60)
+    recipe = replace(QUICK, steps=60, averaged=1.0)
     (tmp_path / "recipe.json").write_text(recipe.to_json())
     arguments = ["train", tmp_path / "recipe.json", folder, "--out", tmp_path / "run", "--start", TINY]
     program = "import reid_zoo.training.loop as loop; loop.CHECKPOINT_SECONDS = 0; import reid_zoo.__main__"
@@ -132,6 +134,23 @@ def test_several_starts_are_averaged_and_get_their_batch_norms_fitted(folder, tm
         average([result, reid_zoo.load(TINY)])
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_run_ends_at_the_mean_of_its_last_steps(optimizer, data, tiny_model):
+    class Watched(TensorFlowRunner):
+        def steps(self, objective, *others):
+            for terms in super().steps(objective, *others):
+                history.append([weight.numpy() for weight in objective.network.trainable_weights])
+                yield terms
+
+    history = []
+    recipe = replace(QUICK, optimizer=optimizer, learning_rate=0.01, averaged=0.5)
+    network = train(recipe, [data], start=tiny_model, runner=Watched()).to_keras()
+    for weight, *values in zip(network.trainable_weights, *history[5:12], strict=True):
+        np.testing.assert_allclose(weight.numpy(), np.mean(values, axis=0), atol=1e-5)
+    assert not np.allclose(network.trainable_weights[0].numpy(), history[11][0], atol=1e-4)
+    assert len(history) > recipe.steps  # the batch norms were fitted again
+
+
 def test_a_layer_that_no_loss_reaches_keeps_its_weights(data):
     network = reid_zoo.create("fusion", backbone=SMALL, partition="entire", bits=8, pretrained=False)
     recipe = replace(QUICK, losses={"identity": 1}, steps=2, weight_decay=0, held_out=0)
@@ -176,6 +195,30 @@ def test_each_recipes_losses_reach_every_weight(name, data, precision):
     assert terms.keys() == {*recipe.losses, "loss"}
     for gradient in tape.gradient(terms["loss"], network.trainable_variables):
         assert 0 < np.abs(gradient).max() < np.inf
+
+
+def test_a_logit_scale_bounds_the_identity_loss_of_each_subregion(data):
+    network = reid_zoo.create("dfbp", body_backbone=SMALL, part_backbone=SMALL, pretrained=False)
+    recipe = Recipe("dfbp", {"subregion_identity": 1}, logit_scale=3, smoothing=0)
+    objective = Objective(network, recipe, 4)
+    for kernel in objective.trainable_variables[-3:]:
+        kernel.assign(7 * np.eye(64, 4))
+    seen = {"subregions": [size * np.eye(4, 64, dtype="float32") for size in (1, 10, 100)]}
+    found = objective.subregion_identity(seen | {"people": np.arange(4)})
+    np.testing.assert_allclose(found, np.log(1 + 3 * np.exp(-3)), rtol=1e-5)
+    with pytest.raises(ReidError, match="subregion_identity loss needs a DFBP"):
+        Objective(reid_zoo.load(TINY).to_keras(), recipe, 4)
+
+
+def test_a_teachers_cosines_ignore_its_axes(tiny_model):
+    network = tiny_model.to_keras()
+    objective = Objective(network, Recipe("pdh_entire", {"teacher_cosines": 1}), 4, network)
+    output, other = np.random.default_rng(0).normal(size=(2, 6, 16)).astype("float32")
+    turned = 3 * output @ special_ortho_group.rvs(16, random_state=0).astype("float32")
+    assert np.max(objective.teacher_cosines({"output": [output], "teacher": turned})) < 1e-10
+    wanted = np.square(cdist(output, output, "cosine") - cdist(other, other, "cosine"))
+    found = objective.teacher_cosines({"output": [output], "teacher": other})
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 def test_a_saved_dfbp_trains_on_in_a_fresh_process(folder, tmp_path):
@@ -229,6 +272,7 @@ def test_augmentation_stays_in_range_and_is_off_at_zero():
         ({"epochs": "many"}, "non-negative float"),
         ({"losses.triplet": 1}, "triplet_hash"),
         ({"losses.identity": "much"}, "weight"),
+        ({"averaged": 50}, "at most 1"),
         ({"images_per_person": 1}, "at least 2"),
     ],
 )

@@ -7,36 +7,35 @@ import keras
 from keras import layers
 
 from reid_zoo.codes import prefix_length
+from reid_zoo.errors import ReidError
 from reid_zoo.models.backbones import Backbone, as_backbone, average_plus_max, crop_part, pixel_input
 from reid_zoo.models.layers import Tensor
 from reid_zoo.models.partitions import resolve
 from reid_zoo.models.pdh import DEFAULT_BACKBONE
 from reid_zoo.models.resnet import batch_norm
 
-_BODY_SCALE = 0.75  # the parts see the detail, so a body network of its own can do with fewer pixels
-
 
 def build_fusion(
     backbone: Backbone | str | dict[str, Any] = DEFAULT_BACKBONE,
     partition: str | Iterable[Sequence[int]] = "overlap4",
-    unshared_blocks: int | None = None,
+    unshared_blocks: int | None = 4,
     branch_width: int = 192,
-    scale: float = 1.0,
+    scale: float = 1.25,
+    body_scale: float = 0.6,
     bits: int = 2048,
     pretrained: bool = True,
     name: str = "fusion",
 ) -> keras.Model:
-    """Each branch is a whole network, or with `unshared_blocks` only so many blocks after a shared trunk.
+    """Each branch owns the last `unshared_blocks` after a shared trunk, or with None is a whole network.
 
-    `scale` enlarges the input.
+    `scale` enlarges the input. The parts see the detail, so `body_scale` can shrink what the body takes.
     """
     backbone = as_backbone(backbone)
     image, x = pixel_input()
     x = _scaled(x, scale, "enlarge")
-    if unshared_blocks is None:
-        body = _scaled(x, _BODY_SCALE, "body_shrink")
-    else:
-        body = x = backbone.build("trunk", x.shape[1:], pretrained, stop=-unshared_blocks or None)(x)
+    if unshared_blocks is not None:
+        x = backbone.build("trunk", x.shape[1:], pretrained, stop=-unshared_blocks or None)(x)
+    body = _scaled(x, body_scale, "body_shrink")
     parts = {f"part{k}": crop_part(x, part, f"part{k}") for k, part in enumerate(resolve(partition), 1)}
     features = []
     for region, x in {"body": body, **parts}.items():
@@ -50,4 +49,7 @@ def build_fusion(
 
 
 def _scaled(x: Tensor, scale: float, name: str) -> Tensor:
-    return x if scale == 1 else layers.Resizing(*(round(n * scale) for n in x.shape[1:3]), name=name)(x)
+    size = [round(n * scale) for n in x.shape[1:3]]
+    if min(size) < 1:
+        raise ReidError(f"a scale of {scale} leaves nothing of {x.shape[1]} x {x.shape[2]} pixels")
+    return x if scale == 1 else layers.Resizing(*size, name=name)(x)

@@ -33,6 +33,7 @@ PRESETS = {
             "unshared_blocks": 0,
             "branch_width": 384,
             "scale": 1.75,
+            "body_scale": 1.0,
         },
     ),
 }

@@ -1,11 +1,32 @@
-"""The mean of several models' weights, which often beats each of them at no cost in speed."""
+"""Means of weights, which often beat each of their terms at no cost in speed."""
 
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 
 from reid_zoo.errors import ReidError
 from reid_zoo.zoo.encoder import Encoder
+
+_SNAPSHOTS = 50
+
+
+class RunMean:
+    """The mean of a network's weights at evenly spaced steps in the last `share` of a run."""
+
+    def __init__(self, network: keras.Model, share: float, total: int) -> None:
+        self._weights = network.trainable_weights if share else []
+        spaced = np.linspace(total * (1 - share), total, _SNAPSHOTS).round()
+        self.steps = sorted({max(int(step), 1) for step in spaced}) if share else []
+        self.state = [keras.Variable("zeros", weight.shape, trainable=False) for weight in self._weights]
+
+    def add(self) -> None:
+        for mean, weight in zip(self.state, self._weights, strict=True):
+            mean.assign(mean.numpy() + weight.numpy() / len(self.steps))
+
+    def apply(self) -> None:
+        for mean, weight in zip(self.state, self._weights, strict=True):
+            weight.assign(mean.numpy())
 
 
 def average(models: Sequence[Encoder]) -> Encoder:

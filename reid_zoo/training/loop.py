@@ -22,6 +22,7 @@ from reid_zoo.models.backbones import backbone_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.presets import create
 from reid_zoo.progress import track
+from reid_zoo.training.averaging import RunMean
 from reid_zoo.training.borrowing import Loans, borrow_backbones
 from reid_zoo.training.material import Material, Validation
 from reid_zoo.training.objective import Objective
@@ -36,6 +37,7 @@ from reid_zoo.zoo.registry import load
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 60
 _STEPS_PER_READING = 10  # reading a loss waits for the device
+_SETTLING_STEPS = 30  # after these a batch norm keeps 4% of its old statistics
 
 
 def train(
@@ -85,14 +87,23 @@ def train(
     logger.info(
         "Training %d steps of %d images on %s.", sampler.steps, sampler.batch_size, runner.description
     )
-    scores = _fit(runner, objective, optimizer, material, recipe.validations, run)
+    mean = RunMean(network, recipe.averaged, sampler.steps)
+    scores = _fit(runner, objective, optimizer, mean, material, recipe.validations, run)
+    if recipe.averaged:
+        mean.apply()
+        # Past the run's end the learning rate is zero, so these steps only fit the batch norms to the mean.
+        settling = range(sampler.steps, sampler.steps + _SETTLING_STEPS)
+        list(runner.steps(objective, optimizer, material.pixels, material.batch, settling))
+        runner.settle()
     if recipe.sharpen:
         sharpen(refitted, material.sample_outputs(network), recipe.sharpen)
     if recipe.scatter_from:
         scatter(refitted, material.sample_outputs(network), material.sample_people, recipe.scatter_from)
-    if refitted:
+    if recipe.averaged or refitted:
         scores = material.validate(network)
-        logger.info("Refitted the code%s", _summary(scores))
+        logger.info("Refitted the model%s", _summary(scores))
+        if run:
+            run.log({"step": sampler.steps, "refitted": True, **scores})
     for layer in frozen:
         layer.trainable = True
     ancestors = [start, teacher, *(lender for lender, _ in borrow.values())]
@@ -128,12 +139,13 @@ def _fit(
     runner: Runner,
     objective: Objective,
     optimizer: keras.Optimizer,
+    mean: RunMean,
     material: Material,
     validations: int,
     run: RunFolder | None,
 ) -> Validation:
     """Take the steps that are left, and return the last validation scores."""
-    state, total = [*objective.state, *optimizer.variables], material.sampler.steps
+    state, total = [*objective.state, *optimizer.variables, *mean.state], material.sampler.steps
     done = run.restore(state) if run else 0
     if done:
         logger.info("Resuming after step %d.", done)
@@ -144,6 +156,9 @@ def _fit(
     with track(None, "training", total=total, initial=done, unit="step") as bar:
         for step, terms in enumerate(steps, done + 1):
             bar.update()
+            if step in mean.steps:
+                runner.settle()
+                mean.add()
             due = run is not None and step < total and time.monotonic() - saved >= CHECKPOINT_SECONDS
             if not (due or step in stops or step % _STEPS_PER_READING == 0):
                 continue

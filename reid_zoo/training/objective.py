@@ -22,8 +22,10 @@ _CLASSIFIED = {
     "identity": "branches",
     "hash_identity": "branches",
     "part_identity": "part",
+    "subregion_identity": "subregions",
     "code_identity": "output",
 }
+_DFBP_LOSSES = ("verification", "part_identity", "subregion_identity")
 
 
 class Objective:
@@ -43,10 +45,9 @@ class Objective:
                 "the fusion_teacher recipe, with --teacher"
             )
         taps = _taps(network)
-        if not is_dfbp(network) and recipe.losses.keys() & {"verification", "part_identity"}:
-            raise ReidError(
-                f"the verification and part_identity losses need a DFBP model, not {network.name}"
-            )
+        for name in _DFBP_LOSSES:
+            if name in recipe.losses and not is_dfbp(network):
+                raise ReidError(f"the {name} loss needs a DFBP model, not {network.name}")
         self._probe = keras.Model(network.inputs[0], taps)
         self._classified = {name: taps[tap] for name, tap in _CLASSIFIED.items() if name in recipe.losses}
         self._heads = {
@@ -78,7 +79,8 @@ class Objective:
                 kernel = head.layers[-1].kernel
                 width = kernel.shape[0]
                 # Length means nothing to a cosine classifier, so that one keeps the size of its random start.
-                spread = _CLASSIFIER_SPREAD if name == "code_identity" else _IMPRINTED_LOGIT / width
+                cosine = name == "code_identity" or self._recipe.logit_scale
+                spread = _CLASSIFIER_SPREAD if cosine else _IMPRINTED_LOGIT / width
                 kernel.assign(normalize(centres[:, :width]).T * spread * width**0.5)
                 centres = centres[:, width:]
 
@@ -111,6 +113,9 @@ class Objective:
     def part_identity(self, seen: Batch) -> Tensor:
         return self._classify("part_identity", seen["part"], seen["people"])
 
+    def subregion_identity(self, seen: Batch) -> Tensor:
+        return self._classify("subregion_identity", seen["subregions"], seen["people"])
+
     def verification(self, seen: Batch) -> Tensor:
         """DFBP's Siamese loss. Each subregion meets the same subregion of its own person and of the next."""
         each, pairs = self._recipe.images_per_person, []
@@ -134,14 +139,13 @@ class Objective:
         """A cosine classifier with a margin. Every prefix uses the first rows of the same weights."""
         centres = self._heads["code_identity"][0].layers[-1].kernel
         margin = _COSINE_MARGIN * ops.one_hot(ops.cast(seen["people"], "int32"), centres.shape[1])
-
-        def loss(code: Tensor) -> Tensor:
-            cosine = ops.matmul(ops.normalize(code), ops.normalize(centres[: code.shape[1]], axis=0))
-            return losses.IdentityLoss(self._recipe.smoothing).call(
-                seen["people"], _COSINE_SCALE * (cosine - margin)
-            )
-
-        return self._over_prefixes(seen, loss)
+        loss, scale = (
+            losses.IdentityLoss(self._recipe.smoothing).call,
+            self._recipe.logit_scale or _COSINE_SCALE,
+        )
+        return self._over_prefixes(
+            seen, lambda code: loss(seen["people"], scale * (_cosines(code, centres) - margin))
+        )
 
     def same_camera(self, seen: Batch) -> Tensor:
         """Pushes apart strangers who share a real camera or a made-up look."""
@@ -157,11 +161,18 @@ class Objective:
         wanted = 1 - ops.arccos(ops.clip(losses.cosines(seen["teacher"]), -1, 1)) * (2 / 3.14159265)
         return self._over_prefixes(seen, lambda code: losses.ranking_divergence(losses.cosines(code), wanted))
 
+    def teacher_cosines(self, seen: Batch) -> Tensor:
+        """As imitation, but in the network's own axes, so a trained one need not start over."""
+        return ops.square(losses.cosines(seen["output"][0]) - losses.cosines(seen["teacher"]))
+
     def _classify(self, name: str, features: list[Tensor], people: Tensor) -> Tensor:
         loss, heads = losses.IdentityLoss(self._recipe.smoothing).call, self._heads[name]
-        return ops.stack(
-            [loss(people, head(x, training=True)) for head, x in zip(heads, features, strict=True)]
-        )
+        return ops.stack([loss(people, self._logits(*pair)) for pair in zip(heads, features, strict=True)])
+
+    def _logits(self, head: keras.Model, features: Tensor) -> Tensor:
+        dropout, dense = head.layers
+        x, scale = dropout(features, training=True), self._recipe.logit_scale
+        return scale * _cosines(x, dense.kernel) if scale else dense(x)
 
     def _over_prefixes(self, seen: Batch, loss: Callable[[Tensor], Tensor]) -> Tensor:
         if not self._recipe.nested:
@@ -195,6 +206,11 @@ def _classifier(width: int, people: int, dropout: float) -> keras.Model:
         people, None, False, keras.initializers.RandomNormal(stddev=_CLASSIFIER_SPREAD), dtype="float32"
     )
     return keras.Sequential([keras.Input((width,)), layers.Dropout(dropout, dtype="float32"), dense])
+
+
+def _cosines(features: Tensor, centres: Tensor) -> Tensor:
+    """To each column of `centres`, cut to the features' length."""
+    return ops.matmul(ops.normalize(features), ops.normalize(centres[: features.shape[1]], axis=0))
 
 
 def _as_pixels(images: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ def build_optimizer(recipe: Recipe, objective: Objective, steps: int) -> keras.O
     if recipe.optimizer == "sgd":
         base, schedule = (
             keras.optimizers.SGD,
-            schedules.PiecewiseConstantDecay([int(steps * _SGD_DROP)], [rate, rate / 10]),
+            schedules.PiecewiseConstantDecay([int(steps * _SGD_DROP), steps - 1], [rate, rate / 10, 0.0]),
         )
     else:
         warm_up = max(1, int(steps * _WARM_UP))

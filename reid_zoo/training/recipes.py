@@ -10,10 +10,10 @@ from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
 from reid_zoo.models.partitions import PARTITIONS
 
-TEACHER_LOSSES = ("imitation", "teacher_ranking")
+TEACHER_LOSSES = ("imitation", "teacher_ranking", "teacher_cosines")
 LOSSES = (
     *("triplet_hash", "hard_triplet_hash", "batch_hard", "verification", "same_camera"),
-    *("identity", "hash_identity", "part_identity", "code_identity"),
+    *("identity", "hash_identity", "part_identity", "subregion_identity", "code_identity"),
     *TEACHER_LOSSES,
 )
 
@@ -26,6 +26,7 @@ class Recipe:
     nested: bool = False  # train the code's prefixes too
     smoothing: float = 0.1
     dropout: float = 0.0  # before the identity classifiers
+    logit_scale: float = 0.0  # if set, their logits are cosines times this
 
     epochs: float = 120.0
     steps: int = 0  # overrides epochs
@@ -36,6 +37,7 @@ class Recipe:
     backbone_rate: float = 1.0  # the pretrained layers' share of the learning rate
     weight_decay: float = 0.05
     frozen_stages: int = 0  # of a ResNet; the stem goes with the first
+    averaged: float = 0.0  # the model is the mean of its weights over this last share of the steps
     sharpen: float = 0.0  # after the last step; see refitting.py
     scatter_from: int = 0  # likewise: the first bit to replace, or 0 for none
 
@@ -61,6 +63,10 @@ class Recipe:
                 raise unknown_name("loss", name, LOSSES)
             if not isinstance(weight, int | float):
                 raise ReidError(f"the weight of the loss {name} must be a number, not {weight!r}")
+        if self.averaged > 1:
+            raise ReidError(
+                f"the recipe's averaged is a share of the steps, so at most 1, not {self.averaged}"
+            )
         if self.optimizer not in ("adamw", "sgd"):
             raise unknown_name("optimizer", self.optimizer, ("adamw", "sgd"))
         if (
