@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from reid_zoo.zoo.registry import list_models as list_models
     from reid_zoo.zoo.registry import load as load
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

@@ -5,7 +5,7 @@ import pytest
 import reid_zoo
 from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
-from reid_zoo.models.backbones import Backbone
+from reid_zoo.models.backbones import Backbone, backbones_of
 from reid_zoo.models.dfbp import build_verifier, fusion_weights, set_fusion_weights
 from reid_zoo.models.partitions import PARTITIONS
 from reid_zoo.zoo.dfbp_features import DfbpFeatures
@@ -137,6 +137,15 @@ def test_networks_survive_kerass_own_format(family, tmp_path):
     network.save(tmp_path / "network.keras")
     restored = reid_zoo.Encoder.from_keras(keras.saving.load_model(tmp_path / "network.keras")).to_keras()
     np.testing.assert_allclose(restored(IMAGES), network(IMAGES), atol=1e-5)
+
+
+def test_fusion_shares_its_first_stage_and_shrinks_only_the_body():
+    backbones = backbones_of(reid_zoo.create("fusion", pretrained=False))
+    assert backbones["trunk"].input.shape[1:3] == (160, 80)
+    assert backbones["body"].input.shape[1:] == (24, 12, 64)
+    assert backbones["part4"].input.shape[1:] == (15, 20, 64)
+    with pytest.raises(reid_zoo.ReidError, match="leaves nothing"):
+        reid_zoo.create("fusion", body_scale=0.01, pretrained=False)
 
 
 def test_a_transformer_refuses_to_be_cut_into_a_trunk_and_branches():
