@@ -139,12 +139,11 @@ class Objective:
         """A cosine classifier with a margin. Every prefix uses the first rows of the same weights."""
         centres = self._heads["code_identity"][0].layers[-1].kernel
         margin = _COSINE_MARGIN * ops.one_hot(ops.cast(seen["people"], "int32"), centres.shape[1])
-        loss, scale = (
-            losses.IdentityLoss(self._recipe.smoothing).call,
-            self._recipe.logit_scale or _COSINE_SCALE,
-        )
+        loss = losses.IdentityLoss(self._recipe.smoothing).call
+        scale = self._recipe.logit_scale or _COSINE_SCALE
         return self._over_prefixes(
-            seen, lambda code: loss(seen["people"], scale * (_cosines(code, centres) - margin))
+            seen,
+            lambda code: loss(seen["people"], scale * (_cosines(code, centres[: code.shape[1]]) - margin)),
         )
 
     def same_camera(self, seen: Batch) -> Tensor:
@@ -209,8 +208,8 @@ def _classifier(width: int, people: int, dropout: float) -> keras.Model:
 
 
 def _cosines(features: Tensor, centres: Tensor) -> Tensor:
-    """To each column of `centres`, cut to the features' length."""
-    return ops.matmul(ops.normalize(features), ops.normalize(centres[: features.shape[1]], axis=0))
+    """To each column of `centres`."""
+    return ops.matmul(ops.normalize(features), ops.normalize(centres, axis=0))
 
 
 def _as_pixels(images: Tensor) -> Tensor:
