@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from reid_zoo.cli.common import print_table
+from reid_zoo.hamming.distances import hamming_distances
 from reid_zoo.retrieval.calibration import calibrate
-from reid_zoo.retrieval.hamming import hamming_distances
 
 RATE, TRIALS, QUERIES = 0.01, 20, 1000
 HEADER = (

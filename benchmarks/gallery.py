@@ -20,7 +20,7 @@ from reid_zoo.data.drawn import draw_people
 
 IN_MEMORY = """
 import json, re, sys, time, pathlib, reid_zoo
-from reid_zoo.retrieval import index
+from reid_zoo.hamming import index
 gallery = reid_zoo.Gallery(sys.argv[1])
 start = time.perf_counter()
 gallery.preload()

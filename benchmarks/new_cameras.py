@@ -15,15 +15,15 @@ import numpy as np
 from timing import report
 
 import reid_zoo
+from reid_zoo.adaptation.adapt import BATCH_NORM_IMAGES, MAX_IMAGES
+from reid_zoo.adaptation.site_data import pixels_of, spread, whole_people
+from reid_zoo.adaptation.site_statistics import fit_damping, fit_offsets
 from reid_zoo.codes import binarize
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, cameras_of, census, people_of, sources_of
 from reid_zoo.data.splits import hold_out
+from reid_zoo.evaluation import significance
 from reid_zoo.evaluation.metrics import score_mixed
-from reid_zoo.training import gains
-from reid_zoo.training.adapt import BATCH_NORM_IMAGES, MAX_IMAGES
-from reid_zoo.training.site_data import pixels_of, spread, whole_people
-from reid_zoo.training.site_statistics import fit_damping, fit_offsets
 
 
 def gain(command, model, dataset, seed):
@@ -40,7 +40,7 @@ def gain(command, model, dataset, seed):
         result = reid_zoo.finetune(model, Dataset(dataset.name, own))
     print(f"{command} took {time.perf_counter() - start:.0f} s, given {census(own)}", flush=True)
     if command == "finetune":
-        report(["its own held-out people", "rank-1", "mAP"], gains.table(result.card["finetuning"]))
+        report(["its own held-out people", "rank-1", "mAP"], significance.table(result.card["finetuning"]))
     if result.fingerprint == model.fingerprint:
         print("The weights are unchanged, and so is every score.")
         return
@@ -52,7 +52,7 @@ def gain(command, model, dataset, seed):
 
 
 def methods(model, dataset, seed):
-    from reid_zoo.training import site_network
+    from reid_zoo.adaptation import site_network
 
     seen = trained_people(model.card, dataset)
     unseen = [record for record in dataset.train if record.person not in seen]

@@ -5,18 +5,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reid_zoo.adaptation.adapt import adapt as adapt
+    from reid_zoo.adaptation.finetune import finetune as finetune
     from reid_zoo.data.layouts import open_dataset as open_dataset
     from reid_zoo.errors import ImageError as ImageError
     from reid_zoo.errors import ReidError as ReidError
     from reid_zoo.evaluation.evaluate import evaluate as evaluate
+    from reid_zoo.gallery.gallery import Gallery as Gallery
+    from reid_zoo.hamming.index import HammingIndex as HammingIndex
     from reid_zoo.models.presets import create as create
-    from reid_zoo.retrieval.gallery import Gallery as Gallery
-    from reid_zoo.retrieval.index import HammingIndex as HammingIndex
     from reid_zoo.serving.client import RemoteEncoder as RemoteEncoder
     from reid_zoo.serving.export import export as export
-    from reid_zoo.training.adapt import adapt as adapt
-    from reid_zoo.training.finetune import finetune as finetune
-    from reid_zoo.training.tune import tune as tune
+    from reid_zoo.tuning.tune import tune as tune
     from reid_zoo.zoo.encoder import Encoder as Encoder
     from reid_zoo.zoo.registry import list_models as list_models
     from reid_zoo.zoo.registry import load as load
@@ -28,20 +28,20 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Imported on first use, so that `import reid_zoo` loads neither TensorFlow nor numba.
 _HOMES = {
     "Encoder": "zoo.encoder",
-    "Gallery": "retrieval.gallery",
-    "HammingIndex": "retrieval.index",
+    "Gallery": "gallery.gallery",
+    "HammingIndex": "hamming.index",
     "ImageError": "errors",
     "ReidError": "errors",
     "RemoteEncoder": "serving.client",
-    "adapt": "training.adapt",
+    "adapt": "adaptation.adapt",
     "create": "models.presets",
     "evaluate": "evaluation.evaluate",
     "export": "serving.export",
-    "finetune": "training.finetune",
+    "finetune": "adaptation.finetune",
     "list_models": "zoo.registry",
     "load": "zoo.registry",
     "open_dataset": "data.layouts",
-    "tune": "training.tune",
+    "tune": "tuning.tune",
 }
 __all__ = list(_HOMES)
 

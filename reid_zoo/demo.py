@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
+from reid_zoo.gallery.entries import Match
+from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.pages.results import check_page_name, write_results
-from reid_zoo.retrieval.entries import Match
-from reid_zoo.retrieval.gallery import Gallery
 from reid_zoo.retrieval.labelling import File, list_files
 from reid_zoo.zoo.interface import ImageEncoder
 

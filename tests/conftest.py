@@ -31,4 +31,4 @@ def market():
 @pytest.fixture(scope="session")
 def tiny_model():
     """A real Encoder of 256 bits that describes the colours of eight stripes. Its files are fixed."""
-    return reid_zoo.load(Path(__file__).parent / "data/tiny_model")
+    return reid_zoo.load(Path(__file__).parent / "fixtures/tiny_model")

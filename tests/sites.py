@@ -9,7 +9,7 @@ import numpy as np
 from reid_zoo.errors import ImageError
 from reid_zoo.zoo.interface import ImageEncoder
 
-TINY = str(Path(__file__).parent / "data/tiny_model")
+TINY = str(Path(__file__).parent / "fixtures/tiny_model")
 
 
 class Mirror(ImageEncoder):

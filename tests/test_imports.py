@@ -10,8 +10,8 @@ import reid_zoo
 PACKAGE = Path(reid_zoo.__file__).parent
 # Each may import only those before it.
 ORDER = """
-    errors files progress threads codes hub data models zoo retrieval pages evaluation
-    training serving experiments demo cli __main__ __init__
+    errors files progress threads codes hub data models zoo hamming retrieval gallery pages evaluation
+    training adaptation tuning serving experiments demo cli __main__ __init__
 """
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import reid_zoo
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent / "fixtures"
 
 
 def test_a_gallery_of_format_1_opens_with_its_model_labels_crops_and_calibration(tmp_path):

@@ -126,7 +126,7 @@ def reencode(
     as_json: JsonFlag = False,
 ) -> None:
     """Move it to another model, from its files or kept crops, keeping ids and labels."""
-    from reid_zoo.retrieval.storage.reencoding import Lost, ReencodeError
+    from reid_zoo.gallery.reencoding import Lost, ReencodeError
 
     def name_each(lost: Lost) -> None:
         for entry, reason in lost:

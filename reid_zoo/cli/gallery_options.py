@@ -8,7 +8,7 @@ import typer
 from reid_zoo.cli.common import MODEL_HELP, open_model
 
 if TYPE_CHECKING:
-    from reid_zoo.retrieval.gallery import Gallery
+    from reid_zoo.gallery.gallery import Gallery
 
 GalleryOption = Annotated[Path, typer.Option("--gallery", "-g", help="The gallery's file.")]
 ModelOption = Annotated[str | None, typer.Option(help=f"{MODEL_HELP} A gallery has its own copy.")]
@@ -31,7 +31,7 @@ UntilFilter = Annotated[str | None, typer.Option(help="Only entries before this 
 def open_gallery(
     path: Path, model: str | None = None, create: bool = False, keep_crops: bool = False
 ) -> "Gallery":
-    from reid_zoo.retrieval.gallery import Gallery
+    from reid_zoo.gallery.gallery import Gallery
 
     # A name is passed on as it is, so that a gallery keeps to its own copy of that model.
     encoder = open_model(model) if model and "://" in model else model

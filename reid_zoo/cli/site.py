@@ -34,8 +34,8 @@ def finetune(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model further on labelled crops from your cameras, and score it before and after."""
-    from reid_zoo.training import gains
-    from reid_zoo.training.finetune import finetune
+    from reid_zoo.adaptation.finetune import finetune
+    from reid_zoo.evaluation import significance
 
     result = finetune(
         model, data, out, epochs=epochs, held_out=held_out, false_match_rate=false_match_rate, seed=seed
@@ -45,7 +45,7 @@ def finetune(
         stored = {"fingerprint": result.fingerprint, "calibration": result.card.get("calibration")}
         print_json({"model": out, **report, **stored})
     else:
-        print_table([f"{report['people']} held-out people", "rank-1", "mAP"], gains.table(report))
+        print_table([f"{report['people']} held-out people", "rank-1", "mAP"], significance.table(report))
         print(f"verdict: {report['verdict']} (± is a 95% margin)")
     note(f"The model is in {out}.")
 
@@ -64,7 +64,7 @@ def adapt(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit a model to your cameras from unlabelled crops."""
-    from reid_zoo.training.adapt import adapt
+    from reid_zoo.adaptation.adapt import adapt
 
     result = adapt(model, images, out, camera_folders=camera_folders, seed=seed)
     report = result.card["adaptation"]

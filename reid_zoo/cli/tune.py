@@ -30,8 +30,8 @@ def tune(
     as_json: JsonFlag = False,
 ) -> None:
     """Search hyperparameters on held-out training people. The same command again resumes."""
-    from reid_zoo.training import gains
-    from reid_zoo.training.tune import tune
+    from reid_zoo.evaluation import significance
+    from reid_zoo.tuning.tune import tune
 
     result = tune(model, data, out, trials=trials, minutes=minutes, steps=steps, seed=seed)
     if as_json:
@@ -45,7 +45,7 @@ def tune(
         )
         if result.best != result.baseline:
             labels = {"before": result.baseline.name, "after": f"trial {result.best.number}"}
-            rows = [(labels.get(row, row), *cells) for row, *cells in gains.table(result.check)]
+            rows = [(labels.get(row, row), *cells) for row, *cells in significance.table(result.check)]
             print()
             print_table([f"{result.check['people']} other people", "rank-1", "mAP"], rows)
         print(

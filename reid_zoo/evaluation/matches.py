@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers
-from reid_zoo.retrieval.simd import inline, kernel
+from reid_zoo.hamming.simd import inline, kernel
 from reid_zoo.threads import core_count, run_shares
 
 _WORTH_SHARING = 2**20

@@ -16,8 +16,8 @@ from reid_zoo.evaluation.features import pool_members, pool_records
 from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.protocols import camera_matrices, score_classic
 from reid_zoo.experiments import hashing
+from reid_zoo.hamming.distances import hamming_distances, rank_by_distance
 from reid_zoo.models.partitions import PARTITIONS
-from reid_zoo.retrieval.hamming import hamming_distances, rank_by_distance
 from reid_zoo.training.recipes import RECIPES
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.registry import load

@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
+from reid_zoo.gallery.entries import Match
+from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.pages.ranking import Ranking, Tile
 from reid_zoo.pages.render import thumbnail, write_page
-from reid_zoo.retrieval.entries import Match
-from reid_zoo.retrieval.gallery import Gallery
 from reid_zoo.retrieval.labelling import File
 
 MAX_TILES = 3000  # about 12 MB

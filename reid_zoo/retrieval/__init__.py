@@ -1,1 +1,1 @@
-"""Codes, Hamming search and galleries."""
+"""Decisions on arrays of codes: distances, re-ranking, calibration and identity."""

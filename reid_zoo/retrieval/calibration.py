@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from reid_zoo.codes import Codes
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.errors import ReidError
-from reid_zoo.retrieval.hamming import as_codes, hamming_distances
+from reid_zoo.hamming.distances import as_codes, hamming_distances
 from reid_zoo.zoo.interface import Label, Labels, per_image
 
 FORMAT = 1

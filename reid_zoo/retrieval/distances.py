@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
-from reid_zoo.retrieval.hamming import hamming_distances
+from reid_zoo.hamming.distances import hamming_distances
 
 BLOCK_CELLS = 2**24
 """How many distances are held at once."""

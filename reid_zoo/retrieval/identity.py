@@ -13,13 +13,13 @@ from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import cameras_of, people_of, sources_of
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
+from reid_zoo.gallery.additions import Additions
+from reid_zoo.gallery.entries import Filter, Match
+from reid_zoo.gallery.finder import Finder
+from reid_zoo.gallery.tables import Tables
+from reid_zoo.hamming.distances import hamming_distances
 from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration, calibrate, check_rate, sample_people
-from reid_zoo.retrieval.entries import Filter, Match
-from reid_zoo.retrieval.hamming import hamming_distances
 from reid_zoo.retrieval.labelling import is_nobody
-from reid_zoo.retrieval.storage.additions import Additions
-from reid_zoo.retrieval.storage.finder import Finder
-from reid_zoo.retrieval.storage.tables import Tables
 from reid_zoo.zoo.interface import ImageEncoder, Labels, per_image
 
 logger = logging.getLogger(__name__)

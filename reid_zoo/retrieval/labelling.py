@@ -13,7 +13,7 @@ from reid_zoo.data.records import BENCHMARKS, JUNK, Record
 from reid_zoo.data.table import SUFFIXES
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.retrieval.storage.pictures import locate
+from reid_zoo.gallery.pictures import locate
 from reid_zoo.zoo.interface import Label
 
 _MARKET_NAME = re.compile(r"(-1|\d+)_c\d+s\d+_")

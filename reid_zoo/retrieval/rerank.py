@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
 from reid_zoo.errors import ReidError
+from reid_zoo.hamming.distances import check_count
+from reid_zoo.hamming.simd import inline, kernel
 from reid_zoo.progress import track
 from reid_zoo.retrieval.distances import blocks, checked, distances_between
-from reid_zoo.retrieval.hamming import check_count
-from reid_zoo.retrieval.simd import inline, kernel
 
 MAX_NEIGHBOURS = 200
 

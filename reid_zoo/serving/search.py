@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import HTMLResponse, JSONResponse
 
+from reid_zoo.gallery.entries import Match
+from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.pages.ranking import Ranking, Tile
 from reid_zoo.pages.render import render, thumbnail
 from reid_zoo.pages.results import match_tile
-from reid_zoo.retrieval.entries import Match
-from reid_zoo.retrieval.gallery import Gallery
 from reid_zoo.serving.guards import read_body
 
 MAX_K = 200

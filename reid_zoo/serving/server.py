@@ -17,7 +17,7 @@ from reid_zoo.serving.repository import Repository
 from reid_zoo.zoo.registry import load
 
 if TYPE_CHECKING:
-    from reid_zoo.retrieval.gallery import Gallery
+    from reid_zoo.gallery.gallery import Gallery
 
 MAX_CONNECTIONS = 256
 
@@ -70,7 +70,7 @@ class LocalServer:
         self._server.should_exit = True
 
     def _open_gallery(self, path: StrPath) -> "Gallery":
-        from reid_zoo.retrieval.gallery import Gallery
+        from reid_zoo.gallery.gallery import Gallery
 
         gallery = Gallery(path, create=False)
         # A gallery filled through a server has no copy of its model, but the export has.

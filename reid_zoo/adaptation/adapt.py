@@ -1,0 +1,109 @@
+"""`adapt`: fit a model to a site's cameras, from crops that nobody has labelled."""
+
+import logging
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from reid_zoo.adaptation.derived import child_card, open_parent
+from reid_zoo.adaptation.site_data import pixels_of, spread, usable
+from reid_zoo.adaptation.site_statistics import camera_bias, fit_damping, fit_offsets
+from reid_zoo.data import table
+from reid_zoo.data.cameras import camera_name
+from reid_zoo.data.images import Images, ImageSource, describe, list_images
+from reid_zoo.data.labels import clean
+from reid_zoo.data.records import Record, Records, cameras_of
+from reid_zoo.errors import ReidError
+from reid_zoo.files import StrPath, require_unused
+from reid_zoo.retrieval.labelling import list_files
+from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo.interface import Labels, per_image
+
+logger = logging.getLogger(__name__)
+
+MIN_IMAGES, MAX_IMAGES = 32, 2000
+BATCH_NORM_IMAGES, _BIAS_IMAGES = 512, 256
+FITTING_BIAS = 0.07  # below it there is nothing to repair, and estimates would only add their noise
+
+
+def adapt(
+    model: Encoder | StrPath,
+    images: Images,
+    out: StrPath | None = None,
+    *,
+    camera: Labels = None,
+    camera_folders: bool = False,
+    seed: int = 0,
+) -> Encoder:
+    """A model with the site's batch-norm statistics and a correction for each camera.
+
+    `images` may include CSVs of path and camera. Without `camera`, cameras come from name parts such as c1,
+    or with `camera_folders` from the name of each image's folder. A model that fits already stays as it is.
+    """
+    if out is not None:
+        require_unused(Path(out))
+    parent = open_parent(model)
+    given = _records(images, camera, camera_folders)
+    sample = usable(spread(given, MAX_IMAGES, lambda record: record.camera, seed))
+    if len(sample) < MIN_IMAGES:
+        raise ReidError(
+            f"adapting takes at least {MIN_IMAGES} different, readable images, and there are {len(sample)}; "
+            "a few hundred of many people are better"
+        )
+    result = _adapted(parent, sample, child_card(parent, out, "adapted"))
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
+    from reid_zoo.adaptation import site_network
+
+    cameras, pixels = cameras_of(sample), pixels_of(sample, parent.input_size)
+    whole = parent.to_keras()
+    network = site_network.without_damping(whole)
+    bias = camera_bias(site_network.outputs_of(network, pixels[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
+    needed = bias >= FITTING_BIAS or network is not whole  # an adapted model's batch norms hide its bias
+    counts = dict(sorted(Counter(name or "" for name in cameras).items()))
+    report = {"images": len(sample), "cameras": counts, "camera_bias": round(bias, 3), "changed": needed}
+    if not needed:
+        message = "%s already fits these cameras (bias %.2f, below %.2f), so the result keeps its weights."
+        logger.warning(message, parent.name, bias, FITTING_BIAS)
+        return parent.with_card(name=card["name"], adaptation=report)
+    if not any(cameras):
+        logger.warning(
+            "No image names its camera. With several cameras, the result is better if the names have "
+            "c1, c2, ... in them, or with a folder for each and --camera-folders."
+        )
+    site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
+    outputs = site_network.outputs_of(network, pixels)
+    damping = fit_damping(outputs, cameras)
+    offsets = fit_offsets(damping.apply(outputs), cameras)
+    damped = site_network.with_damping(network, damping)
+    return Encoder.from_keras(damped, card | {"adaptation": report}, site=offsets)
+
+
+def _records(images: Images, camera: Labels, camera_folders: bool) -> Records:
+    if camera is not None and camera_folders:
+        raise ReidError("give either the cameras or camera_folders, not both")
+    items = images if isinstance(images, list | tuple) else [images]
+    found = [pair for item in items for pair in _with_cameras(item)]
+    sources, cameras = [source for source, _ in found], [name for _, name in found]
+    if camera is not None:
+        cameras = per_image(camera, len(sources), "camera")
+    elif camera_folders:
+        cameras = [clean(Path(describe(source)).absolute().parent.name) for source in sources]
+    return tuple(
+        Record("", camera_name(name or "") or None, describe(source, position), source)
+        for position, (source, name) in enumerate(zip(sources, cameras, strict=True))
+    )
+
+
+def _with_cameras(images: Images) -> list[tuple[ImageSource, str | None]]:
+    """Files get the cameras that `index` will give them later."""
+    if not isinstance(images, str | os.PathLike):
+        return [(source, None) for source in list_images(images)]
+    if Path(images).suffix.lower() in table.SUFFIXES and Path(images).is_file():
+        return list(table.read_cameras(Path(images)).items())
+    return [(file.path, file.camera) for file in list_files([images])]

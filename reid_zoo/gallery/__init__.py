@@ -1,0 +1,1 @@
+"""Gallery, indexing and the stores behind them."""

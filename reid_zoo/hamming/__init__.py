@@ -1,0 +1,1 @@
+"""Hamming distances, the search kernels and HammingIndex."""

@@ -1,0 +1,66 @@
+"""All the Hamming distances of some queries, and the full rankings that they give."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reid_zoo.codes import Codes
+from reid_zoo.errors import ReidError
+
+Neighbours = tuple[NDArray[np.int32], NDArray[np.int64]]
+
+MAX_BITS = 1 << 16
+NO_DISTANCE = 2**31 - 1  # what FAISS gives beside the id -1
+
+# Loading numba takes about a second, which comparing fewer words than this would not repay.
+_WORTH_COMPILING = 1 << 20
+
+
+def check_count(value: int, name: str) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ReidError(f"{name} must be a whole number of at least 1, not {value!r}")
+    return int(value)
+
+
+def as_codes(codes: ArrayLike, bits: int | None = None) -> Codes:
+    """Check packed codes [N, bits / 8]; a single code becomes a batch of one."""
+    array = np.atleast_2d(np.asarray(codes))
+    if array.dtype != np.uint8 or array.ndim != 2 or bits not in (None, array.shape[1] * 8):
+        wanted = f"uint8 [N, {bits // 8 if bits else 'bits / 8'}]"
+        raise ReidError(f"expected packed codes, {wanted} as `encode` gives, not {array.dtype} {array.shape}")
+    return array
+
+
+def as_words(codes: Codes) -> NDArray[np.int64]:
+    """The codes as 64-bit words, padded with zeros."""
+    if codes.shape[1] % 8:
+        codes = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 8)))
+    return np.ascontiguousarray(codes).view(np.int64)
+
+
+def hamming_distances(queries: ArrayLike, codes: ArrayLike) -> NDArray[np.int32]:
+    """The distances [Q, N] between packed queries [Q, bytes] and packed codes [N, bytes]."""
+    codes = as_codes(codes)
+    left, right = as_words(as_codes(queries, codes.shape[1] * 8)), as_words(codes)
+    if len(left) * right.size < _WORTH_COMPILING:
+        return np.bitwise_count((left[:, None] ^ right).view(np.uint64)).sum(axis=2, dtype=np.int32)
+    from reid_zoo.hamming.plain import measure_rows
+
+    distances = np.empty((len(left), len(right)), np.int32)
+    measure_rows(left, right, distances)
+    return distances
+
+
+def rank_by_distance(distances: NDArray[Any]) -> NDArray[np.int64]:
+    """Each row's positions [Q, N] from nearest to farthest, ties by position, by the paper's bucket sort."""
+    from reid_zoo.hamming.plain import bucket_sort
+
+    if distances.ndim != 2 or distances.dtype.kind not in "iu":
+        raise ReidError(f"expected whole distances [Q, N], not {distances.dtype} {distances.shape}")
+    farthest = int(distances.max(initial=0))
+    if distances.min(initial=0) < 0 or farthest > MAX_BITS:
+        raise ReidError(f"Hamming distances lie between 0 and {MAX_BITS:,}; these do not")
+    order = np.empty(distances.shape, np.int64)
+    bucket_sort(np.ascontiguousarray(distances, np.int32), farthest + 1, order)
+    return order

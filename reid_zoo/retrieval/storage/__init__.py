@@ -1,1 +1,0 @@
-"""How a Gallery keeps its file: tables, transactions, and the jobs that work on them."""

@@ -1,0 +1,1 @@
+"""Searches for DFBP's weights and PDH's partition."""

@@ -1,0 +1,117 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from sites import Mirror
+
+from reid_zoo import Gallery
+from reid_zoo.data.drawn import draw_people
+from reid_zoo.gallery import indexing
+from reid_zoo.gallery.indexing import IndexReport
+from reid_zoo.retrieval.labelling import list_files
+
+
+@pytest.fixture
+def folder(tmp_path):
+    draw_people(tmp_path / "people", people=3, images=2)
+    return tmp_path / "people"
+
+
+@pytest.fixture
+def gallery(tmp_path, tiny_model):
+    return Gallery(tmp_path / "g", Mirror(tiny_model))
+
+
+def test_only_what_is_new_or_changed_is_encoded(gallery, folder, tmp_path):
+    assert gallery.index(folder) == IndexReport(added=6)
+    shutil.copy(folder / "p001/c1_001.jpg", folder / "p002/c2_002.jpg")
+    shutil.copy(folder / "p001/c1_001.jpg", folder / "p003/new.jpg")
+    os.utime(folder / "p003/c1_001.jpg", (5, 5))
+    (tmp_path / "link").symlink_to(folder)
+    assert gallery.index(tmp_path / "link") == IndexReport(added=1, updated=1, unchanged=5)
+    assert len(gallery.model.cameras_seen) == 8
+    assert [match.distance == 0 for match in gallery.search(folder / "p003/new.jpg")[0]] == [
+        1,
+        1,
+        1,
+        0,
+        0,
+        0,
+        0,
+    ]
+
+
+def test_an_interrupted_run_resumes(gallery, folder, monkeypatch):
+    def interrupt(sources, cameras):
+        if len(gallery):
+            raise KeyboardInterrupt
+        return Mirror.embed_each(gallery.model, sources, cameras)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(indexing, "STEP", 4)
+        patch.setattr(gallery.model, "embed_each", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            gallery.index(folder)
+    assert gallery.index(folder) == IndexReport(added=2, unchanged=4)
+
+
+def test_bad_images_are_named_and_the_rest_go_in(gallery, folder):
+    (folder / "p001/empty.jpg").touch()
+    (folder / "p001/dangling.jpg").symlink_to("nowhere")
+    shutil.copy(folder / "p001/c1_001.jpg", folder / os.fsdecode(b"p001/caf\xe9.jpg"))
+    report = gallery.index(folder)
+    assert (report.added, len(report.failed)) == (7, 2)
+    assert "dangling.jpg" in report.failed[0]
+    assert "empty.jpg" in report.failed[1]
+    assert all(gallery.picture(entry.id) for entry in gallery.entries())
+
+
+def test_indexing_again_corrects_its_own_labels_but_not_the_user_s(gallery, folder):
+    gallery.index(folder, time="file")
+    gallery.label("ann", people="p001")
+    assert gallery.index(folder) == IndexReport(unchanged=6)
+    assert gallery.index(folder, labels=False) == IndexReport(updated=4, unchanged=2)
+    assert gallery.people() == ["ann"]
+    assert all(entry.time and entry.camera for entry in gallery.entries())
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        ("ann/1.jpg bob/1.jpg", [("ann", None), ("bob", None)]),
+        ("17/c1_a.jpg 18/cam12/a.jpg", [("17", "c1"), ("18", "c12")]),
+        ("ann_c1_1.jpg ann_c2_2.jpg bob_c1_1.jpg", [("ann", "c1"), ("ann", "c2"), ("bob", "c1")]),
+        (
+            "-1_c1s1_1_00.jpg 0000_c2s1_1_00.jpg 0007_c3s1_1_00.jpg",
+            [(None, "c1"), (None, "c2"), ("0007", "c3")],
+        ),
+        ("1.jpg 2.jpg", [(None, None)] * 2),
+        ("only/1.jpg only/2.jpg", [(None, None)] * 2),
+        ("2026-05-30/1.jpg 2026-05-31/1.jpg", [(None, None)] * 2),
+        ("Batch 1/1.jpg lobby/1.jpg", [(None, None)] * 2),
+        ("cam1/1.jpg cam2/1.jpg", [(None, "c1"), (None, "c2")]),
+        ("frame_c1_1.jpg frame_c2_1.jpg", [(None, "c1"), (None, "c2")]),
+        ("00017_c1.jpg 00018_c1.jpg", [(None, "c1")] * 2),
+    ],
+)
+def test_names_give_people_only_where_they_look_like_it(tmp_path, names, labels):
+    for name in names.split():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert [(file.person, file.camera) for file in list_files([tmp_path])] == labels
+
+
+def test_a_csv_gives_the_labels(gallery, folder):
+    (folder / "list.csv").write_text(
+        "path,person,camera\np001/c1_001.jpg,ann,gate\np002/c1_001.jpg,bob,gate\n"
+    )
+    gallery.index(folder / "list.csv")
+    assert [(entry.person, entry.camera) for entry in gallery.entries()] == [("ann", "gate"), ("bob", "gate")]
+
+
+def test_market_s_junk_and_distractors_are_nobody(market):
+    files = list_files([market / "bounding_box_test"])
+    assert len(files) == 19_732
+    assert all((file.person is None) == Path(file.path).name.startswith(("-1_", "0000_")) for file in files)
+    assert len({file.person for file in files} - {None}) == 750

@@ -1,0 +1,169 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sites import bit_distances, crowd, random_codes, run_python
+
+import reid_zoo
+from reid_zoo import HammingIndex, ReidError
+from reid_zoo.hamming import index as index_module
+from reid_zoo.hamming.distances import NO_DISTANCE, hamming_distances, rank_by_distance
+
+
+def filled(codes, **options):
+    index = HammingIndex(codes.shape[1] * 8, **options)
+    index.add(codes)
+    return index
+
+
+@pytest.fixture(autouse=True, scope="module")
+def share_small_jobs_among_threads():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index_module, "_WORDS_PER_THREAD", 1)
+        yield
+
+
+@pytest.mark.parametrize("bits", [8, 72, 256, 2048])
+@pytest.mark.parametrize("queries", [1, 40])
+def test_distances_equal_those_of_faiss(bits, queries):
+    codes, _ = crowd(500, 8, bits)
+    peer = faiss.IndexBinaryFlat(bits)
+    peer.add(codes)
+    distances, ids = filled(codes).search(codes[:queries], 10)
+    assert (distances == peer.search(codes[:queries], 10)[0]).all()
+    assert (distances.dtype, ids.dtype) == (np.int32, np.int64)
+
+
+@given(
+    width=st.integers(1, 40),
+    batches=st.lists(st.integers(0, 1100), max_size=4),
+    queries=st.sampled_from([0, 1, 3, 17]),
+    k=st.sampled_from([1, 10, 300, 700, 5000]),
+    density=st.sampled_from([0, 0.02, 0.5, 1]),
+    share=st.sampled_from([None, 0, 0.01, 0.7]),
+    threads=st.integers(1, 3),
+)
+def test_search_equals_a_stable_sort(width, batches, queries, k, density, share, threads):
+    chance = np.random.default_rng(0)
+    codes = np.packbits(chance.random((sum(batches), width * 8)) < density, axis=1)
+    asked = np.packbits(chance.random((queries, width * 8)) < np.linspace(0, 1, queries)[:, None], axis=1)
+    allowed = None if share is None else chance.random(len(codes)) < share
+    index = HammingIndex(width * 8, threads)
+    for batch in np.split(codes, np.cumsum(batches, dtype=int)):
+        index.add(batch)
+    distances, ids = index.search(asked, k, allowed=allowed)
+    running = np.arange(len(codes)) if allowed is None else np.flatnonzero(allowed)
+    truth = bit_distances(asked, codes[running])
+    order = np.argsort(truth, axis=1, kind="stable")[:, :k]
+    found = order.shape[1]
+    assert ids.shape == distances.shape == (queries, k)
+    assert (ids[:, :found] == running[order]).all()
+    assert (distances[:, :found] == np.take_along_axis(truth, order, axis=1)).all()
+    assert (ids[:, found:] == -1).all()
+    assert (distances[:, found:] == NO_DISTANCE).all()
+    assert (index.reconstruct(np.arange(len(codes))) == codes).all()
+
+
+@pytest.mark.parametrize("queries", [1, 12])
+def test_the_opposite_code_and_sparse_codes_are_found(queries):
+    codes = np.full((1500, 256), 255, np.uint8)
+    codes[1400, 0] = 254
+    for query, best in ((0, 2047), (255, 0)):
+        distances, ids = filled(codes, threads=1).search(np.full((queries, 256), query, np.uint8), 2)
+        assert (distances[:, 0] == best).all()
+        assert (ids == ([1400, 0] if query == 0 else [0, 1])).all()
+
+
+def test_an_empty_index_answers_as_faiss_does():
+    query = random_codes(1, 64)
+    assert np.array_equal(HammingIndex(64).search(query, 3), faiss.IndexBinaryFlat(64).search(query, 3))
+
+
+def test_full_rankings_are_stable():
+    codes = random_codes(3000, 24)
+    truth = bit_distances(codes[:5], codes)
+    order = np.argsort(truth, axis=1, kind="stable")
+    assert (rank_by_distance(truth) == order).all()
+    distances, ids = filled(codes).rank(codes[:5])
+    assert (ids == order).all()
+    assert (distances == np.sort(truth, axis=1)).all()
+
+
+@pytest.mark.parametrize("queries", [2, 300])
+def test_all_distances_agree_with_and_without_the_kernel(queries):
+    codes = random_codes(2000, 200)
+    assert (hamming_distances(codes[:queries], codes) == bit_distances(codes[:queries], codes)).all()
+
+
+@pytest.mark.parametrize("queries", [1, 50])
+def test_coarse_search_rescores_the_best_prefixes(queries):
+    codes, _ = crowd(800, 5, 1024)
+    allowed = np.arange(len(codes)) % 3 > 0
+    distances, ids = filled(codes).search(
+        codes[:queries], 5, False, allowed=allowed, prefix_bits=64, shortlist=50
+    )
+    prefixes = np.where(allowed, bit_distances(codes[:queries, :8], codes[:, :8]), 999)
+    full = bit_distances(codes[:queries], codes)
+    for row, shortlist in enumerate(np.argsort(prefixes, axis=1, kind="stable")[:, :50]):
+        assert (
+            list(zip(distances[row], ids[row], strict=True))
+            == sorted((full[row, i], i) for i in shortlist)[:5]
+        )
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: HammingIndex(12), "multiple of 8"),
+        (lambda: HammingIndex(64).add(np.zeros((2, 64), np.uint8)), r"uint8 \[N, 8\]"),
+        (lambda: HammingIndex(64).search(np.zeros((2, 8), np.float32)), "not float32"),
+        (lambda: HammingIndex(64).search(random_codes(1, 64), 0), "at least 1"),
+        (lambda: filled(random_codes(5)).search(random_codes(1), allowed=[True]), "5 booleans"),
+        (lambda: filled(random_codes(5)).reconstruct([5]), "below the index's size"),
+        (lambda: rank_by_distance(np.array([[-1, 2]])), "between 0 and"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(ReidError, match=message):
+        mistake()
+
+
+def test_threads_search_while_others_add():
+    codes = random_codes(20_000)
+    index = filled(codes[:2000])
+
+    def job(number):
+        index.add(codes[2000 + number * 450 : 2450 + number * 450])
+        return index.search(codes[number], 1)[1].item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(job, range(40))) == list(range(40))
+    assert sorted(map(bytes, index.reconstruct(np.arange(len(index))))) == sorted(map(bytes, codes))
+
+
+def test_a_read_only_install_caches_its_kernels_and_survives_a_fork(tmp_path):
+    package = Path(reid_zoo.__file__).parent
+    shutil.copytree(package, tmp_path / "reid_zoo", ignore=shutil.ignore_patterns("__pycache__", "weights"))
+    (tmp_path / "reid_zoo/hamming/__pycache__").touch()  # in the way even of root
+    script = """
+import os, signal, numpy as np, reid_zoo
+index = reid_zoo.HammingIndex(2048, threads=2)
+codes = np.random.default_rng(0).integers(0, 256, (50_000, 256), dtype=np.uint8)
+index.add(codes)
+index.search(codes[7])
+if not os.fork():
+    signal.alarm(60)
+    print(index.search(codes[49_000])[1][0, 0], flush=True)
+    os._exit(0)
+os.wait()
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
+    assert run_python(script, cwd=tmp_path, env=environment) == "49000\n"
+    assert list(tmp_path.rglob("plain.scan*.nbi"))
