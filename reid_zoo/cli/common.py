@@ -21,6 +21,13 @@ ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP)]
 LocalModelArgument = Annotated[str, typer.Argument(help="A zoo name, a saved folder or hf://owner/repo.")]
 DATA_HELP = "A benchmark, a folder per person, or a CSV of path, person, camera."
 DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP)]
+PatternOption = Annotated[
+    str | None,
+    typer.Option(
+        help='How to read labels from paths, such as "{camera}/{person}_*". The fields are person, camera '
+        "and split; * is any text within a name, and ** any folders."
+    ),
+]
 SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
-from pathlib import Path, PurePath
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+from reid_zoo.data.images import Images, ImageSource, list_images
 from reid_zoo.files import StrPath
 
 CAMERA = re.compile(r"(?<![^\W_])(?:c|cam(?:era)?[ _-]?)0*(\d{1,4})(?:s\d+)?(?![^\W_])", re.IGNORECASE)
@@ -28,15 +29,36 @@ def camera_in(parts: Iterable[str]) -> str | None:
     return None
 
 
-def find_cameras(paths: Iterable[StrPath], folder: StrPath | None = None) -> list[str | None]:
-    """Each image's camera or None, from its name, else from its folders up to and including `folder`.
+def find_cameras(sources: Iterable[ImageSource], folder: StrPath | None = None) -> list[str | None]:
+    """Each image's camera, from its file's name or else from its folders.
 
-    Without `folder`, only the image's own folder counts.
+    Args:
+        sources: The images. One that is no path has no camera.
+        folder: The outermost folder whose name counts. Without it, only the image's own folder does.
+
+    Returns:
+        A camera or None for each image.
     """
-    top = None if folder is None else Path(os.path.abspath(folder)).parent  # noqa: PTH100 (keeps links)
+    top = None if folder is None else _parts(folder)
     cameras = []
-    for path in paths:
-        full = PurePath(os.path.abspath(path))  # noqa: PTH100
-        parts = full.relative_to(top).parts if top and full.is_relative_to(top) else full.parts[-2:]
-        cameras.append(camera_in(reversed(parts)))
+    for source in sources:
+        parts = _parts(source) if isinstance(source, str | os.PathLike) else []
+        start = len(top) - 1 if top and parts[: len(top)] == top else -2
+        cameras.append(camera_in(reversed(parts[start:])))
     return cameras
+
+
+def list_with_cameras(images: Images, bgr: bool = False) -> tuple[list[ImageSource], list[str | None]]:
+    """`list_images`, and each image's camera as `find_cameras` reads it below the folder it came from."""
+    sources: list[ImageSource] = []
+    cameras: list[str | None] = []
+    many = isinstance(images, list | tuple | Iterator)
+    for item in images if many else [images]:  # type: ignore[union-attr]
+        sources += (found := list_images(item, bgr))
+        is_folder = isinstance(item, str | os.PathLike) and Path(item).is_dir()
+        cameras += find_cameras(found, item if is_folder else None)
+    return sources, cameras
+
+
+def _parts(path: StrPath) -> list[str]:
+    return os.path.abspath(path).split(os.sep)  # noqa: PTH100, PTH206 (a link keeps its name)

@@ -52,8 +52,19 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield folder / entry.name
 
 
-def list_images(images: Images) -> list[ImageSource]:
-    """One source per image: folders are expanded, and a single image becomes a list of one."""
+def list_images(images: Images, bgr: bool = False) -> list[ImageSource]:
+    """One source per image: folders are expanded, and a single image becomes a list of one.
+
+    Args:
+        images: A folder, or one or a list of: path, encoded bytes, PIL image, uint8 array.
+        bgr: Whether arrays have OpenCV's channel order. Files and PIL images know their own.
+
+    Returns:
+        What `read_image` takes, with every array in RGB order.
+
+    Raises:
+        ReidError: If a folder holds no images, or an item is of another type.
+    """
     if isinstance(images, str | os.PathLike):
         if not Path(images).is_dir():
             return [images]
@@ -68,10 +79,15 @@ def list_images(images: Images) -> list[ImageSource]:
     if hasattr(images, "__array__"):
         array = np.asarray(images)
         if array.dtype.kind not in "OUS":
+            array = _from_bgr(array) if bgr else array
             return list(array) if array.ndim == 4 else [array]
     if not isinstance(images, Iterable):
         raise ReidError(f"expected a path, bytes, a PIL image or a uint8 array, not {type(images).__name__}")
-    return [source for item in images for source in list_images(item)]
+    return [source for item in images for source in list_images(item, bgr)]
+
+
+def _from_bgr(array: NDArray[Any]) -> NDArray[Any]:
+    return array[..., 2::-1] if array.ndim > 2 and array.shape[-1] in (3, 4) else array
 
 
 def describe(source: ImageSource, position: int | None = None) -> str:

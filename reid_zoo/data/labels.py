@@ -1,8 +1,11 @@
 """Reading people and cameras from where images lie and what they are called."""
 
 import logging
+import os
 import unicodedata
 from collections.abc import Iterable
+
+import numpy as np
 
 from reid_zoo.data.cameras import CAMERA, camera_in
 from reid_zoo.errors import ReidError
@@ -20,6 +23,18 @@ EXPECTED = (
 def clean(label: str) -> str:
     """One form for names that look the same: macOS stores accents apart, and spreadsheets vary spaces."""
     return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def label_text(label: object) -> str | None:
+    """A label of any type as text. 7, 7.0 and "7" are one label, and NaN, NaT and pandas' NA are none."""
+    if label is None or isinstance(label, str):
+        return label and str(label)
+    if isinstance(label, bytes):
+        return os.fsdecode(label)
+    if str(label) in ("nan", "NaN", "NaT", "<NA>", "--"):  # the last is NumPy's masked value
+        return None
+    # MATLAB files and pandas turn whole numbers into floats.
+    return str(int(label) if isinstance(label, float | np.floating) and label.is_integer() else label)
 
 
 def read_labels(names: list[str], where: str) -> Labels:

@@ -8,8 +8,9 @@ from reid_zoo.data import cuhk03, msmt17, table
 from reid_zoo.data.folders import read_folders
 from reid_zoo.data.images import is_hidden
 from reid_zoo.data.labels import EXPECTED
-from reid_zoo.data.records import Dataset
-from reid_zoo.data.tree import Archive, Folder, Tree, common_folder
+from reid_zoo.data.patterns import Pattern
+from reid_zoo.data.records import Dataset, Record
+from reid_zoo.data.tree import Archive, Folder, Tree, common_folder, open_tree
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
 
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 CUHK03_BOXES = ("detected", "labeled")
 
 
-def open_dataset(path: StrPath, variant: str | None = None) -> Dataset:
+def open_dataset(path: StrPath, variant: str | None = None, pattern: str | None = None) -> Dataset:
     """Open a benchmark as its owners ship it, a folder per person, Market-style names, or a CSV.
 
     `variant` chooses between CUHK03's "detected" boxes, which are the default, and its "labeled" ones.
@@ -28,6 +29,11 @@ def open_dataset(path: StrPath, variant: str | None = None) -> Dataset:
     path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (a link keeps its name)
     if not path.exists():
         raise ReidError(f"{path} does not exist")
+    if pattern is not None:
+        tree, compiled = open_tree(path), Pattern(pattern)
+        matches = ((name, compiled.match(name)) for name in tree.images)
+        records = (Record(m["person"], m.get("camera"), n, tree.source(n)) for n, m in matches if m)
+        return Dataset(tree.title(""), tuple(records))
     boxes = variant or CUHK03_BOXES[0]
     dataset = _open_folder(path, boxes) if path.is_dir() else _open_file(path, boxes)
     if not dataset.records:

@@ -1,20 +1,24 @@
 """The files to index or search, with the people and cameras that their names give away, and no others."""
 
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from reid_zoo.data.cameras import find_cameras
 from reid_zoo.data.images import list_images
+from reid_zoo.data.labels import label_text
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.records import BENCHMARKS, JUNK, Record
 from reid_zoo.data.table import SUFFIXES
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.gallery.pictures import locate
 from reid_zoo.zoo.interface import Label
+
+logger = logging.getLogger(__name__)
 
 _MARKET_NAME = re.compile(r"(-1|\d+)_c\d+s\d+_")
 _NOBODY = (JUNK, "0000")  # Market's junk and distractors
@@ -33,35 +37,71 @@ _NO_NAME = re.compile(
 )
 
 
-class File(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class File:
+    """An image file and its labels.
+
+    A label is given if an argument, a table or a pattern states it, and otherwise it is guessed from names.
+    A given label of None is a deliberate "no label"; a guessed one only means that the names say nothing.
+    """
+
     path: str
-    person: str | None  # None where names say nothing, "" where they must not be read
+    person: str | None
     camera: str | None
+    person_given: bool = False
+    camera_given: bool = False
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter((self.path, self.person, self.camera))
 
 
 def list_files(
-    paths: Iterable[StrPath], labels: bool | None = None, person: Label = None, camera: Label = None
+    paths: Iterable[StrPath],
+    labels: bool | None = None,
+    person: Label = None,
+    camera: Label = None,
+    pattern: str | None = None,
 ) -> list[File]:
-    """Each image once, from image files, folders and CSVs.
+    """List each image once, with its person and camera, and log how the labels were read.
 
-    With `labels=None`, people are taken from names that look like people's; True insists, False never does.
-    A `person` or `camera` given here holds for all.
+    Args:
+        paths: Image files, folders and tables.
+        labels: None takes people from names where that is beyond doubt. True raises where it is not.
+            False gives every image a deliberate "no person".
+        person: The person in all the images. An empty text is a deliberate "no person".
+        camera: The camera of all the images, likewise.
+        pattern: How to read labels from the paths below each folder, such as "{camera}/{person}_*".
+
+    Returns:
+        The files, in the order of `paths` and by name within a folder.
+
+    Raises:
+        ReidError: If a path does not exist or holds no images, or a table or the pattern is wrong.
     """
+    given: dict[str, Any] = {}
+    if (name := label_text(person)) is not None or labels is False:
+        given |= {"person": name or None, "person_given": True}
+    if (name := label_text(camera)) is not None:
+        given |= {"camera": name or None, "camera_given": True}
     files: dict[str, File] = {}
     for path in map(Path, paths):
         if not path.exists():
             raise ReidError(f"{path} does not exist")
-        for file in _list_one(path, labels):
-            who = str(person) if person is not None else "" if labels is False else file.person
-            files.setdefault(
-                locate(file.path), File(file.path, who, file.camera if camera is None else str(camera))
-            )
+        for file in _list_one(path, labels, pattern):
+            files.setdefault(locate(file.path), replace(file, **given))
+    people = {file.person for file in files.values()} - {None}
+    logger.info("Read %d images of %d people.", len(files), len(people))
     return list(files.values())
 
 
-def _list_one(path: Path, labels: bool | None) -> list[File]:
-    if path.is_file() and path.suffix.lower() in SUFFIXES:
-        return [File(str(r.source), r.person, r.camera) for r in open_dataset(path).records]
+def locate(path: StrPath) -> str:
+    return str(Path(path).parent.resolve() / Path(path).name)
+
+
+def _list_one(path: Path, labels: bool | None, pattern: str | None) -> list[File]:
+    if pattern or (path.is_file() and path.suffix.lower() in SUFFIXES):
+        records = open_dataset(path, pattern=pattern).records
+        return [File(str(r.source), r.person, r.camera, True, r.camera is not None) for r in records]
     if path.is_file() and path.suffix.lower() == ".zip":
         raise ReidError(f"{path} is a zip file; unpack it, so that results can point to its images")
     images = [Path(str(image)) for image in list_images(path)]
