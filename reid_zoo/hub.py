@@ -2,19 +2,23 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from reid_zoo.errors import ReidError
 
 
 def download(repository: str, filename: str) -> Path:
+    """One file of "owner/repo" or "owner/repo@revision", kept in the hub's own cache."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub
 
+    name, _, revision = repository.partition("@")
+    file: dict[str, Any] = {"repo_id": name, "filename": filename, "revision": revision or None}
     try:
-        if not huggingface_hub.try_to_load_from_cache(repository, filename):
+        if not huggingface_hub.try_to_load_from_cache(**file):
             # With no network, the download itself would print warnings and retry for half a minute.
-            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repository, filename))
-        return Path(huggingface_hub.hf_hub_download(repository, filename))
+            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(**file))
+        return Path(huggingface_hub.hf_hub_download(**file))
     except Exception as error:  # the hub raises its own, its HTTP client's and the system's errors
         cause = str(error).strip().partition("\n")[0]
         raise ReidError(

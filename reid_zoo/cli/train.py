@@ -1,8 +1,6 @@
 """reid-zoo train."""
 
 import json
-import re
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,12 +26,6 @@ def parse_changes(assignments: list[str]) -> dict[str, Any]:
     return changes
 
 
-def _parse_loan(text: str) -> tuple[str, ...]:
-    if not (match := re.fullmatch(r"(\w+)=(.+):(\w+)", text)):
-        raise ReidError(f"--borrow takes BACKBONE=MODEL:BACKBONE, as body=pdh_overlap4:branch2, not {text!r}")
-    return match.groups()
-
-
 @app.command()
 def train(
     recipe: Annotated[str, typer.Argument(help="A name from `reid-zoo list --recipes`, or a JSON file.")],
@@ -44,13 +36,8 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", help="FIELD=VALUE, such as settings.bits_per_part=128.")
     ] = None,
-    start: Annotated[
-        list[str] | None, typer.Option(help="Go on from this model, or from the mean of several.")
-    ] = None,
-    borrow: Annotated[
-        list[str] | None, typer.Option(help="BACKBONE=MODEL:BACKBONE starts one backbone from a trained one.")
-    ] = None,
-    teacher: Annotated[str | None, typer.Option(help="The model that the fusion recipe learns from.")] = None,
+    start: Annotated[str | None, typer.Option(help="Go on from this trained model.")] = None,
+    teacher: Annotated[str | None, typer.Option(help="The model that teacher_ranking learns from.")] = None,
     validate_on: Annotated[list[Path] | None, typer.Option(help="More data, only to validate on.")] = None,
     int8: Annotated[bool, typer.Option("--int8", help="Save kernels as int8, as the zoo does.")] = False,
     as_json: JsonFlag = False,
@@ -63,20 +50,14 @@ def train(
     options = {name: value for name, value in (("epochs", epochs), ("seed", seed)) if value is not None}
     chosen = find_recipe(recipe).changed(parse_changes(changes or []) | options)
     datasets, unseen = ([open_dataset(path) for path in paths] for paths in (data, validate_on or []))
-    starts, taught_by = [load(name) for name in start or []], load(teacher) if teacher else None
-    lender = cache(load)
-    loans = {name: (lender(model), source) for name, model, source in map(_parse_loan, borrow or [])}
+    first, taught_by = (load(name) if name else None for name in (start, teacher))
 
     from reid_zoo.training import loop
-    from reid_zoo.training.averaging import average
 
-    first = average(starts) if starts else None
-    model = loop.train(
-        chosen, datasets, out, start=first, borrow=loans, teacher=taught_by, unseen=unseen, int8=int8
-    )
+    model = loop.train(chosen, datasets, out, start=first, teacher=taught_by, unseen=unseen, int8=int8)
     scores = model.card["validation"]
     if as_json:
         print_json({"model": str(out), "fingerprint": model.fingerprint, "validation": scores})
     elif scores:
-        print_table(["held out of", "rank-1", "mAP"], [(k, s["rank1"], s["map"]) for k, s in scores.items()])
+        print_table(["validated on", "rank-1", "mAP"], [(k, s["rank1"], s["map"]) for k, s in scores.items()])
     note(f"The model is in {out}.")

@@ -1,8 +1,9 @@
 """Pretrained feature extractors, and the input and pooling that every model shares."""
 
+import re
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -12,16 +13,37 @@ from safetensors.numpy import load_file
 
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.hub import download
-from reid_zoo.models.dinov2 import DinoV2, set_dinov2_weights
+from reid_zoo.models.dinov2 import DinoV2
 from reid_zoo.models.layers import Tensor, nested_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
-from reid_zoo.models.resnet import ResNet, set_timm_weights
+from reid_zoo.models.pretrained import DINOV2_BASE, DINOV2_SMALL
+from reid_zoo.models.resnet import ResNet
 
-BACKBONES: dict[str, ResNet | DinoV2] = {
+
+class Design(Protocol):
+    """A kind of backbone. Add one to `BACKBONES`, and every architecture and recipe can name it."""
+
+    @property
+    def repository(self) -> str:
+        """Where its `model.safetensors` lies on the Hugging Face hub, as "owner/repo@revision"."""
+
+    @property
+    def stages(self) -> int:
+        """How many stages follow the stem."""
+
+    def features(self, x: Tensor, stages: int, last_stride: int) -> Tensor:
+        """The feature map of standardised images. The names of stage k's layers start with `layer{k}_`."""
+
+    def set_weights(self, backbone: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
+        """Fill the layers that `features` made with the repository's tensors."""
+
+
+BACKBONES: dict[str, Design] = {
     "resnet18": ResNet("timm/resnet18.tv_in1k", (2, 2, 2, 2), bottleneck=False),
     "resnet34": ResNet("timm/resnet34.tv_in1k", (3, 4, 6, 3), bottleneck=False),
     "resnet50": ResNet("timm/resnet50.tv_in1k", (3, 4, 6, 3), bottleneck=True),
-    "dinov2_small": DinoV2("facebook/dinov2-small", width=384, depth=12),
+    "dinov2_small": DinoV2(DINOV2_SMALL, width=384),
+    "dinov2_base": DinoV2(DINOV2_BASE, width=768),
 }
 _SUFFIX = "_backbone"  # marks the pretrained models within a network
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
@@ -30,66 +52,47 @@ _IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 
 @dataclass(frozen=True)
 class Backbone:
-    """A network and how to cut it. All but `name` concern ResNets only."""
+    """A name from `BACKBONES`, how many of its stages to keep, and for a ResNet the last one's stride."""
 
     name: str = "resnet18"
-    stages: int = 4
+    stages: int | None = None  # all of them
     last_stride: int = 2
-    instance_norms: int = 0  # 1: in the stem; 2 and 3: also after the first and second stage
 
     def __post_init__(self) -> None:
         if self.name not in BACKBONES:
             raise unknown_name("backbone", self.name, BACKBONES)
-        if self.stages not in (1, 2, 3, 4):
-            raise ReidError(f"a ResNet has 1 to 4 stages, not {self.stages}")
+        most = BACKBONES[self.name].stages
+        if self.stages not in (None, *range(1, most + 1)):
+            raise ReidError(f"{self.name} has 1 to {most} stages, not {self.stages}")
 
-    def build(
-        self,
-        name: str,
-        shape: tuple[int | None, ...],
-        pretrained: bool,
-        start: int = 0,
-        stop: int | None = None,
-    ) -> keras.Model:
-        """The residual blocks [start:stop] as a model. Start 0 includes the stem."""
+    def build(self, name: str, shape: tuple[int | None, ...], pretrained: bool) -> keras.Model:
+        """A model from standardised images of this shape to a feature map."""
         design = BACKBONES[self.name]
-        x = inputs = keras.Input(shape, name=f"{name}{_SUFFIX}_input")
-        if isinstance(design, DinoV2):
-            if start or stop:
-                raise ReidError(f"{self.name} cannot be cut into blocks; set unshared_blocks to 0 or None")
-            x, set_weights = design.features(x), set_dinov2_weights
-        else:
-            x, set_weights = self._resnet(design, x, start, stop), set_timm_weights
-        network = keras.Model(inputs, x, name=name + _SUFFIX)
+        inputs = keras.Input(shape, name=f"{name}{_SUFFIX}_input")
+        features = design.features(inputs, self.stages or design.stages, self.last_stride)
+        network = keras.Model(inputs, features, name=name + _SUFFIX)
         if pretrained:
-            set_weights(network, _pretrained_tensors(design.repository))
+            design.set_weights(network, _pretrained_tensors(design.repository))
         return network
-
-    def _resnet(self, design: ResNet, x: Tensor, start: int, stop: int | None) -> Tensor:
-        if start == 0:
-            x = design.stem(x, self.instance_norms > 0)
-        for stage, place in design.blocks(self.stages)[start:stop]:
-            stride = 1 if place or stage == 1 else self.last_stride if stage == self.stages else 2
-            ends_stage = place == design.blocks_per_stage[stage - 1] - 1
-            x = design.block(x, stage, place, stride, ends_stage and stage < self.instance_norms)
-        return x
 
 
 def as_backbone(backbone: Backbone | str | dict[str, Any]) -> Backbone:
     """A backbone from its name or, as in a recipe file, from its fields."""
     if isinstance(backbone, dict):
+        for field in backbone.keys() - vars(Backbone()).keys():
+            raise unknown_name("backbone setting", field, vars(Backbone()))
         return Backbone(**backbone)
     return Backbone(backbone) if isinstance(backbone, str) else backbone
 
 
-@cache
+@lru_cache(1)
 def _pretrained_tensors(repository: str) -> dict[str, NDArray[Any]]:
     return load_file(download(repository, "model.safetensors"))
 
 
-def pixel_input() -> tuple[Tensor, Tensor]:
+def pixel_input(height: int = HEIGHT, width: int = WIDTH) -> tuple[Tensor, Tensor]:
     """A model's uint8 RGB input, and the same standardised as ImageNet backbones expect."""
-    image = keras.Input((HEIGHT, WIDTH, 3), dtype="uint8", name="image")
+    image = keras.Input((height, width, 3), dtype="uint8", name="image")
     scale, offset = 1 / (255 * _IMAGENET_STD), -_IMAGENET_MEAN / _IMAGENET_STD
     return image, layers.Rescaling(scale.tolist(), offset.tolist(), name="standardize")(image)
 
@@ -108,14 +111,17 @@ def apply_shared(network: keras.Model, crops: list[Tensor]) -> list[Tensor]:
     return list(keras.ops.split(network(keras.ops.concatenate(crops)), len(crops)))
 
 
-def backbones_of(network: keras.Model) -> dict[str, keras.Model]:
-    """The pretrained models within a network, by name."""
-    inner = (layer for layer in nested_layers(network) if layer.name.endswith(_SUFFIX))
-    return {model.name.removesuffix(_SUFFIX): model for model in inner}
-
-
-def backbone_layers(network: keras.Model) -> list[keras.Layer]:
-    return [layer for backbone in backbones_of(network).values() for layer in backbone.layers]
+def backbone_stages(network: keras.Model) -> list[dict[keras.Layer, int]]:
+    """For each backbone within a network, the stage of each of its layers. The stem is stage 0."""
+    found = []
+    for backbone in nested_layers(network):
+        if backbone.name.endswith(_SUFFIX):
+            stages, stage = {}, 0
+            for layer in backbone.layers:
+                match = re.match(r"layer(\d+)_", layer.name)
+                stages[layer] = stage = int(match[1]) if match else stage
+            found.append(stages)
+    return found
 
 
 def average_plus_max(x: Tensor, name: str) -> Tensor:

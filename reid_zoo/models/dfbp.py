@@ -16,6 +16,7 @@ from reid_zoo.models.backbones import (
     crop_part,
     pixel_input,
 )
+from reid_zoo.models.features import name_features
 from reid_zoo.models.layers import Square, Tensor, WeightedConcatenate, WeightedSum
 from reid_zoo.models.partitions import equal
 from reid_zoo.models.resnet import batch_norm
@@ -59,7 +60,12 @@ def build_dfbp(
     fused = WeightedConcatenate([eta, phi], name="fused")(
         [WeightedSum(alpha, name="part_feature")(parts), body]
     )
-    return keras.Model(image, fused if bits is None else _spread(fused, bits), name=name)
+    return name_features(
+        keras.Model(image, fused if bits is None else _spread(fused, bits), name=name),
+        branches=["body_feature"],
+        subregions=[f"subregion{k}_feature" for k in range(1, subregions + 1)],
+        part=["part_feature"],
+    )
 
 
 def _network(
@@ -99,7 +105,7 @@ def build_verifier(width: int, dropout: float = DROPOUT) -> keras.Model:
 
 
 def is_dfbp(network: keras.Model) -> bool:
-    return {"part_feature", "fused"} <= {layer.name for layer in network.layers}
+    return any(isinstance(layer, WeightedConcatenate) for layer in network.layers)
 
 
 def fusion_weights(network: keras.Model) -> tuple[list[float], float, float]:

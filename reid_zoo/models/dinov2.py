@@ -1,4 +1,4 @@
-"""DINOv2's vision transformer: too slow to ship, but the best teacher for a small network."""
+"""DINOv2's vision transformer (Oquab et al., 2023)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,22 +8,50 @@ import numpy as np
 from keras import layers, ops
 from numpy.typing import NDArray
 
+from reid_zoo.errors import ReidError
 from reid_zoo.models.layers import Shape, Tensor, serializable
+from reid_zoo.models.pretrained import dinov2_sources
 
 PATCH, HEAD_WIDTH = 14, 64
 
 
 @serializable
 class Tokens(keras.Layer):
-    """Flattens a grid of patches, adds their positions, and puts the class token first."""
+    """Flattens a grid of patches, adds their positions, and puts the class token first.
+
+    In training it leaves out the share `dropout` of the patches. Every row loses as many, so the rest still
+    form a grid. The trainer sets that share, and it is not saved.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dropout = 0.0
+        self.seeds = keras.random.SeedGenerator()
 
     def build(self, shape: Shape) -> None:
         self.position = self.add_weight(name="position", shape=shape[1:], initializer="random_normal")
         self.token = self.add_weight(name="token", shape=shape[-1:], initializer="random_normal")
 
-    def call(self, grid: Tensor) -> Tensor:
-        patches = ops.reshape(grid + self.position, (-1, grid.shape[1] * grid.shape[2], grid.shape[3]))
+    def call(self, grid: Tensor, training: bool = False) -> Tensor:
+        _, rows, columns, width = grid.shape
+        grid = grid + ops.cast(resize_positions(self.position, rows, columns), grid.dtype)
+        kept = max(round(columns * (1 - self.dropout)), 1) if training else columns
+        if kept < columns:
+            draws = keras.random.uniform((ops.shape(grid)[0], rows, columns), seed=self.seeds)
+            chosen = ops.one_hot(ops.argsort(draws)[..., :kept], columns, dtype=grid.dtype)
+            grid = ops.matmul(chosen, grid)
+        patches = ops.reshape(grid, (-1, rows * kept, width))
         return ops.concatenate([ops.zeros_like(patches[:, :1]) + self.token, patches], axis=1)
+
+
+@serializable
+class TokenGrid(keras.Layer):
+    """From [tokens, the grid that they came from] to the patch tokens as a feature map."""
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        tokens, grid = inputs
+        rows, (_, length, width) = grid.shape[1], tokens.shape
+        return ops.reshape(tokens[:, 1:], (-1, rows, (length - 1) // rows, width))
 
 
 @serializable
@@ -32,15 +60,20 @@ class Attention(keras.Layer):
 
     def call(self, projected: Tensor) -> Tensor:
         length, width = projected.shape[1], projected.shape[2] // 3
-        heads = (-1, length, width // HEAD_WIDTH, HEAD_WIDTH)
-        query, key, value = (ops.reshape(x, heads) for x in ops.split(projected, 3, axis=-1))
-        scores = ops.cast(ops.einsum("bqhd,bkhd->bhqk", query * HEAD_WIDTH**-0.5, key), "float32")
-        weights = ops.cast(ops.softmax(scores), value.dtype)
-        return ops.reshape(ops.einsum("bhqk,bkhd->bqhd", weights, value), (-1, length, width))
+        heads = ops.reshape(projected, (-1, length, 3, width // HEAD_WIDTH, HEAD_WIDTH))
+        query, key, value = ops.unstack(ops.transpose(heads, (2, 0, 3, 1, 4)), 3)
+        weights = self.weigh(ops.matmul(query, ops.swapaxes(key, 2, 3)))
+        return ops.reshape(ops.swapaxes(ops.matmul(weights, value), 1, 2), (-1, length, width))
+
+    @staticmethod
+    def weigh(scores: Tensor) -> Tensor:
+        return ops.cast(ops.softmax(ops.cast(scores, "float32") * HEAD_WIDTH**-0.5), scores.dtype)
 
 
 @serializable
 class LayerScale(keras.Layer):
+    """Multiplies each channel by a weight of its own."""
+
     def build(self, shape: Shape) -> None:
         self.gamma = self.add_weight(name="gamma", shape=shape[-1:], initializer="ones")
 
@@ -50,61 +83,49 @@ class LayerScale(keras.Layer):
 
 @dataclass(frozen=True)
 class DinoV2:
+    """A backbone whose stages are the transformer's blocks."""
+
     repository: str
     width: int
-    depth: int
+    stages: int = 12
 
-    def features(self, x: Tensor) -> Tensor:
-        """A grid of patch features, each with the class token added."""
+    def features(self, x: Tensor, stages: int, last_stride: int) -> Tensor:
+        if None in x.shape[1:3] or min(x.shape[1:3]) < PATCH:
+            raise ReidError(f"DINOv2 needs an input of one fixed size, at least {PATCH} pixels each way")
         grid = layers.Conv2D(self.width, PATCH, PATCH, name="patches")(x)
         x = Tokens(name="tokens")(grid)
-        for index in range(self.depth):
-            name = f"encoder_layer_{index}"
-            y = layers.Dense(3 * self.width, name=f"{name}_qkv")(_norm(f"{name}_norm1")(x))
-            y = layers.Dense(self.width, name=f"{name}_attention_output_dense")(Attention(name=name)(y))
-            x = self._add(x, y, index, f"{name}_layer_scale1")
-            y = layers.Dense(4 * self.width, "gelu", name=f"{name}_mlp_fc1")(_norm(f"{name}_norm2")(x))
-            x = self._add(
-                x, layers.Dense(self.width, name=f"{name}_mlp_fc2")(y), index, f"{name}_layer_scale2"
-            )
-        x = _norm("layernorm")(x)
-        patches = layers.Cropping1D((1, 0), name="patch_tokens")(x)
-        token = layers.Cropping1D((0, x.shape[1] - 1), name="class_token")(x)
-        return layers.Reshape(grid.shape[1:], name="grid")(layers.Add(name="with_class")([patches, token]))
+        for stage in range(1, stages + 1):
+            x = self._block(x, f"layer{stage}")
+        return TokenGrid(name="grid")([_norm("norm", center=False, scale=False)(x), grid])
 
-    def _add(self, x: Tensor, y: Tensor, index: int, name: str) -> Tensor:
-        stochastic_depth = layers.Dropout(0.1 * index / self.depth, (None, 1, 1), name=f"{name}_drop")
-        return layers.Add(name=f"{name}_add")([x, stochastic_depth(LayerScale(name=name)(y))])
+    def _block(self, x: Tensor, name: str) -> Tensor:
+        y = layers.Dense(3 * self.width, name=f"{name}_qkv")(_norm(f"{name}_norm1")(x))
+        y = layers.Dense(self.width, name=f"{name}_projection")(Attention(name=f"{name}_attention")(y))
+        x = layers.Add(name=f"{name}_add1")([x, LayerScale(trainable=False, name=f"{name}_scale1")(y)])
+        y = layers.Dense(4 * self.width, name=f"{name}_fc1")(_norm(f"{name}_norm2")(x))
+        y = layers.Dense(self.width, name=f"{name}_fc2")(layers.Activation("gelu", name=f"{name}_gelu")(y))
+        return layers.Add(name=f"{name}_add2")([x, LayerScale(trainable=False, name=f"{name}_scale2")(y)])
 
-
-def _norm(name: str) -> keras.Layer:
-    return layers.LayerNormalization(epsilon=1e-6, name=name)
-
-
-def set_dinov2_weights(network: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
-    named = {key.replace(".", "_"): value.astype(np.float32) for key, value in tensors.items()}
-    for layer in network.layers:
-        sources = [layer.name]
-        if layer.name.endswith("_qkv"):
-            sources = [f"{layer.name[:-4]}_attention_attention_{role}" for role in ("query", "key", "value")]
-        if isinstance(layer, layers.Conv2D):
-            prefix = "embeddings_patch_embeddings_projection"
-            layer.set_weights([named[f"{prefix}_weight"].transpose(2, 3, 1, 0), named[f"{prefix}_bias"]])
-        elif isinstance(layer, Tokens):
-            positions = named["embeddings_position_embeddings"][0]
-            token = named["embeddings_cls_token"][0, 0] + positions[0]
-            layer.set_weights([_resize_positions(positions[1:], *layer.position.shape[:2]), token])
-        elif isinstance(layer, LayerScale):
-            layer.set_weights([named[f"{layer.name}_lambda1"]])
-        elif layer.weights:
-            fields = ("weight", "bias")
-            layer.set_weights(
-                [np.concatenate([named[f"{s}_{field}"] for s in sources]).T for field in fields]
-            )
+    def set_weights(self, backbone: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
+        for layer in backbone.layers:
+            if isinstance(layer, Tokens):
+                table = tensors["embeddings.position_embeddings"][0]
+                side = round((len(table) - 1) ** 0.5)
+                positions = resize_positions(table[1:].reshape(side, side, -1), *layer.position.shape[:2])
+                layer.position.assign(positions)
+                layer.token.assign(tensors["embeddings.cls_token"][0, 0] + table[0])
+                continue
+            for weight in layer.weights:
+                joined = np.concatenate([tensors[key] for key in dinov2_sources(layer.name, weight.name)])
+                weight.assign(joined.transpose(2, 3, 1, 0) if joined.ndim == 4 else joined.T)
 
 
-def _resize_positions(positions: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
-    side = round(len(positions) ** 0.5)
-    return ops.convert_to_numpy(
-        ops.image.resize(positions.reshape(side, side, -1), (rows, columns), "bicubic")
-    )
+def _norm(name: str, **options: Any) -> keras.Layer:
+    return layers.LayerNormalization(epsilon=1e-6, name=name, **options)
+
+
+def resize_positions(table: Tensor, rows: int, columns: int) -> Tensor:
+    """A table of position embeddings [rows, columns, width] for another grid of patches."""
+    if tuple(table.shape[:2]) == (rows, columns):
+        return table
+    return ops.image.resize(ops.cast(table, "float32"), (rows, columns), "bicubic", antialias=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 Tensor = Any
@@ -20,11 +21,29 @@ class Interleave(keras.Layer):
 
 
 @serializable
-class InstanceNorm(keras.Layer):
-    """Normalises each channel over one image, which removes much of a camera's look.
+class PartPooling(keras.Layer):
+    """Concatenates the means of a feature map's horizontal stripes.
 
-    Keras's GroupNormalization does the same through five-dimensional tensors, which LiteRT runs slowly.
+    Each stripe is (top, bottom) as shares of the height. A row counts as far as it lies within the stripe.
     """
+
+    def __init__(self, stripes: Sequence[Sequence[float]], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stripes = [[float(top), float(bottom)] for top, bottom in stripes]
+
+    def call(self, x: Tensor) -> Tensor:
+        edges = np.linspace(0, 1, x.shape[1] + 1, dtype=np.float32)
+        shares = np.stack([np.diff(edges.clip(top, bottom)) / (bottom - top) for top, bottom in self.stripes])
+        pooled = ops.matmul(ops.cast(shares[None], x.dtype), ops.mean(x, axis=2))
+        return ops.reshape(pooled, (-1, len(shares) * x.shape[-1]))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "stripes": [list(stripe) for stripe in self.stripes]}
+
+
+@serializable
+class InstanceNorm(keras.Layer):
+    """Normalises each channel over one image. No builder uses it, but saved models may hold it."""
 
     def build(self, shape: Shape) -> None:
         self.gamma = self.add_weight(name="gamma", shape=shape[-1:], initializer="ones")

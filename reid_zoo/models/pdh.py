@@ -16,6 +16,7 @@ from reid_zoo.models.backbones import (
     crop_part,
     pixel_input,
 )
+from reid_zoo.models.features import name_features
 from reid_zoo.models.layers import Interleave
 from reid_zoo.models.partitions import WIDTH, resolve
 from reid_zoo.models.resnet import batch_norm
@@ -37,18 +38,20 @@ def build_pdh(
         raise ReidError(f"{len(parts)} parts of {bits_per_part} bits do not fill whole bytes")
     image, x = pixel_input()
     crops = [crop_part(x, part, f"part{k}") for k, part in enumerate(parts, 1)]
+    heights = [height for _, height in parts]
     branch = partial(_branch, as_backbone(backbone), bits_per_part, pretrained)
     if share_weights:
-        hashed = apply_shared(branch("branch"), crops)
+        hashed = apply_shared(branch("branch", heights[0] if len(set(heights)) == 1 else None), crops)
     else:
-        hashed = [branch(f"branch{k}")(crop) for k, crop in enumerate(crops, 1)]
+        hashed = [branch(f"branch{k}", crop.shape[1])(crop) for k, crop in enumerate(crops, 1)]
     # Centring balances the bits. Each part has its own mean, even under shared weights.
-    codes = [batch_norm(f"part{k}_code", center=False)(x) for k, x in enumerate(hashed, 1)]
-    return keras.Model(image, Interleave(name="code")(codes), name=name)
+    norms = [batch_norm(f"part{k}_code", center=False) for k in range(1, len(parts) + 1)]
+    code = Interleave(name="code")([norm(x) for norm, x in zip(norms, hashed, strict=True)])
+    return name_features(keras.Model(image, code, name=name), branches=[norm.name for norm in norms])
 
 
-def _branch(backbone: Backbone, bits: int, pretrained: bool, name: str) -> keras.Model:
-    part = keras.Input((None, WIDTH, 3), name=f"{name}_input")
+def _branch(backbone: Backbone, bits: int, pretrained: bool, name: str, height: int | None) -> keras.Model:
+    part = keras.Input((height, WIDTH, 3), name=f"{name}_input")
     features = backbone.build(name, part.shape[1:], pretrained)(part)
     hashed = layers.Dense(bits, use_bias=False, name=f"{name}_hash")(average_plus_max(features, name))
     return keras.Model(part, hashed, name=name)

@@ -25,24 +25,27 @@ PRESETS = {
         "dfbp", {"body_backbone": "resnet50", "part_backbone": "resnet50", "paper_input": True, "bits": None}
     ),
     "fusion": Preset("fusion"),
-    "fusion_teacher": Preset(
-        "fusion",
-        {
-            "backbone": "dinov2_small",
-            "partition": "overlap3",
-            "unshared_blocks": 0,
-            "branch_width": 384,
-            "scale": 1.75,
-            "body_scale": 1.0,
-        },
-    ),
+    "fusion_fast": Preset("fusion", {"input_size": (140, 70)}),
+    "fusion_large": Preset("fusion", {"backbone": "dinov2_base"}),
 }
 
 
 def create(name: str, **settings: Any) -> "keras.Model":
-    """A Keras model to train, with a pretrained backbone unless `pretrained=False`.
+    """Build a Keras model to train.
 
-    `settings` go to `build_pdh`, `build_dfbp` or `build_fusion`.
+    Args:
+        name: An architecture, such as "pdh_equal3" or "fusion".
+        **settings: Arguments of `build_pdh`, `build_dfbp` or `build_fusion`. The backbone is pretrained
+            unless `pretrained=False`.
+
+    Returns:
+        A functional model from uint8 RGB images to values whose signs are the code.
+
+    Raises:
+        ReidError: The name or a setting is unknown, or the backbone cannot be downloaded.
+
+    Example:
+        >>> network = reid_zoo.create("pdh_equal3", bits_per_part=128)
     """
     if name not in PRESETS:
         raise unknown_name("architecture", name, PRESETS)

@@ -7,7 +7,7 @@ import keras
 from keras import layers
 from numpy.typing import NDArray
 
-from reid_zoo.models.layers import InstanceNorm, Tensor
+from reid_zoo.models.layers import Tensor
 
 
 @dataclass(frozen=True)
@@ -15,19 +15,18 @@ class ResNet:
     repository: str
     blocks_per_stage: tuple[int, ...]
     bottleneck: bool
+    stages: int = 4
 
-    def blocks(self, stages: int) -> list[tuple[int, int]]:
-        """(stage, place in the stage) of each residual block."""
-        counts = self.blocks_per_stage[:stages]
-        return [(stage, place) for stage, count in enumerate(counts, 1) for place in range(count)]
+    def features(self, x: Tensor, stages: int, last_stride: int) -> Tensor:
+        x = layers.ReLU(name="relu")(batch_norm("bn1")(_conv(x, 64, 7, 2, "conv1")))
+        x = layers.MaxPooling2D(3, 2, name="pool")(layers.ZeroPadding2D(1, name="pool_pad")(x))
+        for stage, count in enumerate(self.blocks_per_stage[:stages], 1):
+            for place in range(count):
+                stride = 1 if place or stage == 1 else last_stride if stage == stages else 2
+                x = self._block(x, stage, place, stride)
+        return x
 
-    def stem(self, x: Tensor, instance_norm: bool) -> Tensor:
-        x = _conv(x, 64, 7, 2, "conv1")
-        x = (InstanceNorm(name="bn1") if instance_norm else batch_norm("bn1"))(x)
-        x = layers.ZeroPadding2D(1, name="pool_pad")(layers.ReLU(name="relu")(x))
-        return layers.MaxPooling2D(3, 2, name="pool")(x)
-
-    def block(self, x: Tensor, stage: int, place: int, stride: int, instance_norm: bool) -> Tensor:
+    def _block(self, x: Tensor, stage: int, place: int, stride: int) -> Tensor:
         name, width = f"layer{stage}_{place}", 32 << stage
         plan = [(width, 3, stride), (width, 3, 1)]
         if self.bottleneck:
@@ -39,10 +38,16 @@ class ResNet:
                 y = layers.ReLU(name=f"{name}_relu{step}")(y)
         if x.shape[-1] != y.shape[-1]:
             x = batch_norm(f"{name}_downsample_1")(_conv(x, y.shape[-1], 1, stride, f"{name}_downsample_0"))
-        y = layers.Add(name=f"{name}_add")([x, y])
-        if instance_norm:
-            y = InstanceNorm(name=f"{name}_instance")(y)
-        return layers.ReLU(name=f"{name}_out")(y)
+        return layers.ReLU(name=f"{name}_out")(layers.Add(name=f"{name}_add")([x, y]))
+
+    def set_weights(self, backbone: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
+        named = {key.replace(".", "_"): value for key, value in tensors.items()}
+        for layer in backbone.layers:
+            if isinstance(layer, layers.Conv2D):
+                layer.set_weights([named[f"{layer.name}_weight"].transpose(2, 3, 1, 0)])
+            elif layer.weights:
+                fields = ("weight", "bias", "running_mean", "running_var")
+                layer.set_weights([named[f"{layer.name}_{field}"] for field in fields])
 
 
 def batch_norm(name: str, **options: Any) -> keras.Layer:
@@ -55,13 +60,3 @@ def _conv(x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:
     return layers.Conv2D(filters, size, stride, "valid" if stride > 1 else "same", use_bias=False, name=name)(
         x
     )
-
-
-def set_timm_weights(network: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
-    named = {key.replace(".", "_"): value for key, value in tensors.items()}
-    for layer in network.layers:
-        if isinstance(layer, layers.Conv2D):
-            layer.set_weights([named[f"{layer.name}_weight"].transpose(2, 3, 1, 0)])
-        elif layer.weights and not layer.name.endswith("_instance"):
-            fields = ("weight", "bias", "running_mean", "running_var")[: len(layer.weights)]
-            layer.set_weights([named[f"{layer.name}_{field}"] for field in fields])

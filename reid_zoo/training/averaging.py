@@ -1,12 +1,9 @@
-"""Means of weights, which often beat each of their terms at no cost in speed."""
-
-from collections.abc import Sequence
+"""Means of weights, which are often more accurate than the last step's at no cost in speed."""
 
 import keras
 import numpy as np
 
-from reid_zoo.errors import ReidError
-from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.models.backbones import backbone_stages
 
 _SNAPSHOTS = 50
 
@@ -29,19 +26,17 @@ class RunMean:
             weight.assign(mean.numpy())
 
 
-def average(models: Sequence[Encoder]) -> Encoder:
-    """For stages of one run. Train it for a few steps before use, so that its batch norms fit again."""
-    if len(models) == 1:
-        return models[0]
-    networks = [model.to_keras() for model in models]
-    shapes = [[weight.shape for weight in network.weights] for network in networks]
-    for model, own in zip(models, shapes, strict=True):
-        if own != shapes[0]:
-            raise ReidError(f"cannot average {model.name} with {models[0].name}: their architectures differ")
-    for weights in zip(*(network.weights for network in networks), strict=True):
-        weights[0].assign(np.mean([weight.numpy() for weight in weights], axis=0))
-    card = {
-        "name": " + ".join(model.name for model in models),
-        "trained_on": [entry for model in models for entry in model.card.get("trained_on", ())],
-    }
-    return Encoder.from_keras(networks[0], card)
+class Blend:
+    """Moves the backbones `share` of the way back to their present weights, once they have been trained.
+
+    Fine-tuning costs accuracy on cameras that it never saw, and this wins much of it back (WiSE-FT).
+    """
+
+    def __init__(self, network: keras.Model, share: float) -> None:
+        layers = [layer for stages in backbone_stages(network) for layer in stages] if share else []
+        self._starts = [(weight, weight.numpy()) for layer in layers for weight in layer.trainable_weights]
+        self._share = share
+
+    def apply(self) -> None:
+        for weight, start in self._starts:
+            weight.assign((1 - self._share) * weight.numpy() + self._share * start)

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from reid_zoo.models.dinov2 import Attention
 from reid_zoo.models.layers import nested_layers
 from reid_zoo.training import winograd
 
@@ -23,30 +24,74 @@ def use_cpu_kernels(model: keras.Model) -> None:
             layer.convolution_op = partial(_convolve, layer)
         elif isinstance(layer, keras.layers.BatchNormalization) and _suits_fusing(layer):
             layer.call = partial(_fused_batch_norm, layer)
+        elif isinstance(layer, keras.layers.LayerNormalization) and _suits_compiling(layer):
+            layer.call = partial(_layer_norm, layer)
+        elif isinstance(layer, keras.layers.Activation) and layer.activation is keras.activations.gelu:
+            layer.call = _gelu
+        elif isinstance(layer, keras.layers.Dense) and layer.use_bias and not layer.lora_enabled:
+            layer.call = partial(_dense, layer)
+        elif isinstance(layer, Attention):
+            layer.weigh = _attention_weights  # type: ignore[method-assign]
 
 
-def apply_adamw(optimizer: keras.optimizers.AdamW, gradients: list[tf.Tensor]) -> None:
-    """As `optimizer.apply` on one device, in two kernels where Keras runs one for each operator."""
-    rate, step = optimizer.learning_rate, tf.cast(optimizer.iterations + 1, tf.float32)
-    state = zip(optimizer._trainable_variables, optimizer._momentums, optimizer._velocities, strict=True)
-    for (weights, momentum, velocity), share, gradient in zip(
-        state, optimizer.shares, gradients, strict=True
-    ):
-        if optimizer._use_weight_decay(weights):
-            weights.assign(weights.value * (1 - rate * optimizer.weight_decay))
-        tf.raw_ops.ResourceApplyAdam(
-            var=weights.value.handle,
-            m=momentum.value.handle,
-            v=velocity.value.handle,
-            beta1_power=optimizer.beta_1**step,
-            beta2_power=optimizer.beta_2**step,
-            lr=rate * share,
-            beta1=optimizer.beta_1,
-            beta2=optimizer.beta_2,
-            epsilon=optimizer.epsilon,
-            grad=gradient,
-        )
-    optimizer.iterations.assign_add(1)
+def _compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """One XLA kernel each way, where TensorFlow makes a pass over memory for every operator.
+
+    Matrix products stay outside, because oneDNN's are faster than XLA's. The gradient computes the function
+    again, which is cheaper than storing its float32 steps.
+    """
+    forward = tf.function(function, jit_compile=True, autograph=False)
+    backward = tf.function(
+        lambda dy, *inputs: tf.gradients(function(*inputs), inputs, dy), jit_compile=True, autograph=False
+    )
+    return tf.custom_gradient(lambda *inputs: (forward(*inputs), lambda dy: backward(dy, *inputs)))
+
+
+@_compiled
+def _gelu(x: tf.Tensor) -> tf.Tensor:
+    rounded = x.dtype != tf.float32  # the tanh form is faster, and as exact as 16 bits can show
+    return tf.cast(tf.nn.gelu(tf.cast(x, tf.float32), approximate=rounded), x.dtype)
+
+
+_attention_weights = _compiled(Attention.weigh)
+
+
+@_compiled
+def _normalized(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+    centred = tf.cast(x, tf.float32) - tf.reduce_mean(tf.cast(x, tf.float32), -1, keepdims=True)
+    scale = tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + epsilon)
+    return tf.cast(centred * scale * gamma + beta, x.dtype)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _column_sums(x: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reduce_sum(tf.cast(x, tf.float32), 0), x.dtype)
+
+
+@tf.custom_gradient
+def _add_bias(x: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    """TensorFlow's own gradient for a bfloat16 bias takes a third as long as that of the kernel."""
+    return tf.nn.bias_add(x, bias), lambda dy: (dy, _column_sums(dy))
+
+
+def _dense(layer: keras.layers.Dense, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    """On rows, oneDNN adds the bias within the product."""
+    rows = tf.reshape(x, (-1, x.shape[-1])) @ tf.convert_to_tensor(layer.kernel)
+    y = layer.activation(_add_bias(rows, tf.convert_to_tensor(layer.bias)))
+    return tf.reshape(y, (-1, *x.shape[1:-1], layer.units))
+
+
+def _suits_compiling(layer: keras.layers.LayerNormalization) -> bool:
+    return list(layer.axis) in ([-1], [len(layer.input.shape) - 1]) and not layer.rms_scaling
+
+
+def _layer_norm(layer: keras.layers.LayerNormalization, x: tf.Tensor) -> tf.Tensor:
+    constants = (
+        layer.gamma.value if layer.scale else 1.0,
+        layer.beta.value if layer.center else 0.0,
+        layer.epsilon,
+    )
+    return _normalized(tf.cast(x, layer.compute_dtype), *map(tf.convert_to_tensor, constants))
 
 
 def _suits_winograd(layer: keras.layers.Conv2D) -> bool:

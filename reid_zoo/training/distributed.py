@@ -1,25 +1,21 @@
-"""Training steps under a tf.distribute strategy, fed from tensorflow-datasets through tf.data."""
+"""Training steps under a tf.distribute strategy, fed through tf.data."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from reid_zoo.data.images import Pixels, read_image
-from reid_zoo.data.records import Dataset
-from reid_zoo.data.tfds import training_examples
 from reid_zoo.errors import ReidError
 from reid_zoo.models.layers import nested_layers
-from reid_zoo.progress import track
-from reid_zoo.training.batches import Batch
-from reid_zoo.training.cpu_kernels import apply_adamw, use_cpu_kernels
+from reid_zoo.training.batches import Batch, View
+from reid_zoo.training.cpu_kernels import use_cpu_kernels
+from reid_zoo.training.data import TrainingData
 from reid_zoo.training.objective import Objective
 
 
@@ -50,7 +46,6 @@ class TensorFlowRunner:
 
     def __init__(self, strategy: tf.distribute.Strategy | None = None, precision: str | None = None) -> None:
         self._strategy = strategy or default_strategy()
-        self._forward: dict[keras.Model, Callable[[Pixels], tf.Tensor]] = {}
         self.precision = precision or os.environ.get("REID_ZOO_PRECISION") or default_precision()
         self.replicas = int(self._strategy.num_replicas_in_sync)
         self.is_chief = bool(self._strategy.extended.should_checkpoint) if self.replicas > 1 else True
@@ -62,58 +57,45 @@ class TensorFlowRunner:
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
 
-    def decode(self, dataset: Dataset, pixels: Pixels) -> None:
-        chunks = training_examples(dataset).batch(256).as_numpy_iterator()
-        encoded = (image for chunk in chunks for image in chunk["image"])
-        for row, image in enumerate(track(encoded, "decoding", total=len(pixels), unit="image")):
-            pixels[row] = read_image(image, pixels.shape[1:3], dataset.train[row].name)
+    def accelerate(self, network: keras.Model) -> None:
+        if self.replicas > 1:
+            _synchronize_batch_norms(network)
+        if self._device == "CPU":
+            use_cpu_kernels(network)
 
     def steps(
-        self,
-        objective: Objective,
-        optimizer: keras.Optimizer,
-        pixels: Pixels,
-        batch_at: Callable[[int], Batch],
-        steps: range,
+        self, objective: Objective, optimizer: keras.Optimizer, data: TrainingData, steps: range
     ) -> Iterator[dict[str, Any]]:
+        variables, augment, apply = objective.trainable_variables, objective.augment, optimizer.apply
         if self.replicas > 1:
             self._require_same_step(steps.start)
-            _synchronize_batch_norms(objective.network)
-        if self._device == "CPU":
-            use_cpu_kernels(objective.network)
-        fused = (self._device, self.replicas) == ("CPU", 1) and isinstance(optimizer, keras.optimizers.AdamW)
+        elif self._device == "CPU":  # XLA fuses their many passes over memory into a few
+            augment = tf.function(augment, jit_compile=True, autograph=False)
+            apply = tf.function(apply, jit_compile=True, autograph=False)
 
-        def replica_step(batch: Batch) -> dict[str, tf.Tensor]:
+        def replica_step(batch: Batch, view: View) -> dict[str, tf.Tensor]:
+            batch = augment(batch, view)
             with tf.GradientTape() as tape:
-                terms = objective(batch, _all_gather) if self.replicas > 1 else objective(batch)
-                # The optimizer sums over replicas.
-                share = optimizer.scale_loss(terms["loss"] / self.replicas)
-            variables = objective.trainable_variables
+                terms = objective(batch, view, _all_gather) if self.replicas > 1 else objective(batch, view)
+                share = optimizer.scale_loss(terms["loss"] / self.replicas)  # the optimizer sums the replicas
             gradients = tape.gradient(share, [v.value for v in variables], unconnected_gradients="zero")
-            if fused:
-                apply_adamw(optimizer, gradients)
-            else:
-                optimizer.apply(gradients, variables)
+            if self.replicas > 1:  # so that each clips the same gradient
+                gradients = tf.distribute.get_replica_context().all_reduce("mean", gradients)
+            apply(gradients)
             return terms
 
         @tf.function(autograph=False)
-        def step(batch: Batch) -> dict[str, tf.Tensor]:
-            return self._strategy.experimental_local_results(self._strategy.run(replica_step, (batch,)))[0]
+        def step(batch: Batch, view: View) -> dict[str, tf.Tensor]:
+            results = self._strategy.run(partial(replica_step, view=view), (batch,))
+            return self._strategy.experimental_local_results(results)[0]
 
-        batches = iter(self._strategy.distribute_datasets_from_function(_shares(pixels, batch_at, steps)))
-        for _ in steps:
-            yield step(next(batches))
+        if steps:
+            batches = iter(self._strategy.distribute_datasets_from_function(_shares(data, steps)))
+            for number in steps:
+                yield step(next(batches), data.sampler.view(number))
 
     def settle(self) -> None:
         """Steps update the variables in place."""
-
-    def predict(self, network: keras.Model, batches: Iterable[Pixels]) -> NDArray[Any]:
-        if network not in self._forward:
-            signature = [tf.TensorSpec(network.inputs[0].shape, tf.uint8)]
-            self._forward = {
-                network: tf.function(lambda x: network(x, training=False), signature, autograph=False)
-            }
-        return np.concatenate([tf.cast(self._forward[network](batch), tf.float32) for batch in batches])
 
     def _require_same_step(self, step: int) -> None:
         mine = tf.function(lambda: self._strategy.run(lambda: tf.constant([step])), autograph=False)()
@@ -129,23 +111,19 @@ def _all_gather(share: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(joined, (None, *share.shape[1:]))
 
 
-def _shares(
-    pixels: Pixels, batch_at: Callable[[int], Batch], steps: range
-) -> Callable[[Any], tf.data.Dataset]:
-    """Every worker draws the same global batches, and reads only its own replicas' rows."""
+def _shares(data: TrainingData, steps: range) -> Callable[[Any], tf.data.Dataset]:
+    """Every worker draws the same global batches, and keeps only its own replicas' rows."""
 
     def dataset_for(context: tf.distribute.InputContext) -> tf.data.Dataset:
         local = context.num_replicas_in_sync // context.num_input_pipelines
+        first = context.input_pipeline_id * local
 
         def generate() -> Iterator[Batch]:
-            for batch in map(batch_at, steps):
-                for replica in range(
-                    context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local
-                ):
-                    share = {
+            for batch in data.batches(steps):
+                for replica in range(first, first + local):
+                    yield {
                         name: np.split(x, context.num_replicas_in_sync)[replica] for name, x in batch.items()
                     }
-                    yield {**share, "images": pixels[share["index"]]}
 
         signature = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in next(generate()).items()}
         options = tf.data.Options()

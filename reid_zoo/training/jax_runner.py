@@ -1,17 +1,14 @@
-"""Training steps for KERAS_BACKEND=jax, on one device that holds all the images."""
+"""Training steps for KERAS_BACKEND=jax, on one device."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import keras
-import numpy as np
-from numpy.typing import NDArray
 
-from reid_zoo.data.images import Pixels, read_image
-from reid_zoo.data.records import Dataset
-from reid_zoo.training.batches import Batch
+from reid_zoo.training.batches import Batch, View
+from reid_zoo.training.data import TrainingData
 from reid_zoo.training.objective import Objective
 
 
@@ -24,58 +21,40 @@ class JaxRunner:
         self.description = f"JAX {jax.__version__} on one {device.device_kind} in {self.precision}"
         self._variables: list[keras.Variable] = []
         self._values: list[Any] = []
-        self._forward: dict[keras.Model, Callable[..., Any]] = {}
 
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def decode(self, dataset: Dataset, pixels: Pixels) -> None:
-        for row, record in enumerate(dataset.train):
-            pixels[row] = read_image(record.source, pixels.shape[1:3], record.name)
+    def accelerate(self, network: keras.Model) -> None:
+        """XLA compiles the whole step."""
 
     def steps(
-        self,
-        objective: Objective,
-        optimizer: keras.Optimizer,
-        pixels: Pixels,
-        batch_at: Callable[[int], Batch],
-        steps: range,
+        self, objective: Objective, optimizer: keras.Optimizer, data: TrainingData, steps: range
     ) -> Iterator[dict[str, Any]]:
         self._variables = variables = [*objective.state, *optimizer.variables]
         trainable = objective.trainable_variables
         place = {id(variable): k for k, variable in enumerate(variables)}
 
-        def loss(weights: list[Any], rest: list[Any], batch: Batch) -> Any:
+        def loss(weights: list[Any], rest: list[Any], batch: Batch, view: View) -> Any:
             with keras.StatelessScope([*rest, *zip(trainable, weights, strict=True)]) as scope:
-                terms = objective(batch)
+                terms = objective(objective.augment(batch, view), view)
             return terms["loss"], (terms, [scope.get_current_value(variable) for variable in variables])
 
-        def step(values: list[Any], constants: list[Any], images: Any, batch: Batch) -> Any:
+        def step(values: list[Any], constants: list[Any], batch: Batch, view: View) -> Any:
             rest = [*zip([*variables, *objective.constants], [*values, *constants], strict=True)]
             weights = [values[place[id(variable)]] for variable in trainable]
-            batch = {**batch, "images": images[batch["index"]]}
-            gradients, (terms, values) = jax.grad(loss, has_aux=True)(weights, rest, batch)
+            gradients, (terms, values) = jax.grad(loss, has_aux=True)(weights, rest, batch, view)
             with keras.StatelessScope(zip(variables, values, strict=True)) as scope:
                 optimizer.apply(gradients, trainable)
             return terms, [scope.get_current_value(variable) for variable in variables]
 
-        compiled = jax.jit(step, donate_argnums=0)
+        compiled = jax.jit(step, donate_argnums=0, static_argnums=3)
         self._values = [jax.numpy.array(variable.value) for variable in variables]
         constants = [variable.value for variable in objective.constants]
-        images = jax.device_put(np.asarray(pixels))
-        for number in steps:
-            terms, self._values = compiled(self._values, constants, images, batch_at(number))
+        for number, batch in zip(steps, data.batches(steps), strict=True):
+            terms, self._values = compiled(self._values, constants, batch, data.sampler.view(number))
             yield terms
 
     def settle(self) -> None:
         for variable, value in zip(self._variables, self._values, strict=True):
             variable.assign(value.copy())
-
-    def predict(self, network: keras.Model, batches: Iterable[Pixels]) -> NDArray[Any]:
-        if network not in self._forward:
-            self._forward = {network: jax.jit(lambda *x: network.stateless_call(*x, training=False)[0])}
-        groups = (network.trainable_variables, network.non_trainable_variables)
-        weights = [[variable.value for variable in group] for group in groups]
-        return np.concatenate([self._forward[network](*weights, batch) for batch in batches]).astype(
-            np.float32
-        )

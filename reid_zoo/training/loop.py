@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,17 +17,17 @@ from reid_zoo.data.provenance import training_entry
 from reid_zoo.data.records import Dataset, Records
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.models.backbones import backbone_layers
-from reid_zoo.models.partitions import HEIGHT, WIDTH
+from reid_zoo.models.backbones import backbone_stages
+from reid_zoo.models.dinov2 import resize_positions
 from reid_zoo.models.presets import create
 from reid_zoo.progress import track
-from reid_zoo.training.averaging import RunMean
-from reid_zoo.training.borrowing import Loans, borrow_backbones
-from reid_zoo.training.material import Material, Validation
+from reid_zoo.training.averaging import Blend, RunMean
+from reid_zoo.training.data import TrainingData, Validation
+from reid_zoo.training.inference import outputs_of, refit_batch_norms
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.optimizers import build_optimizer
 from reid_zoo.training.recipes import Recipe
-from reid_zoo.training.refitting import hash_layers, scatter, sharpen
+from reid_zoo.training.refitting import hash_layers, sharpen
 from reid_zoo.training.runner import Runner
 from reid_zoo.training.runs import RunFolder
 from reid_zoo.zoo.encoder import Encoder
@@ -37,7 +36,7 @@ from reid_zoo.zoo.registry import load
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 60
 _STEPS_PER_READING = 10  # reading a loss waits for the device
-_SETTLING_STEPS = 30  # after these a batch norm keeps 4% of its old statistics
+_BATCH_NORM_IMAGES = 1024
 
 
 def train(
@@ -46,74 +45,82 @@ def train(
     out: StrPath | None = None,
     *,
     start: Encoder | None = None,
-    borrow: Loans | None = None,
     teacher: Encoder | None = None,
     unseen: Sequence[Dataset] = (),
     int8: bool = False,
     runner: Runner | None = None,
 ) -> Encoder:
-    """Train on the data sets' training people, less those held out, from `start` or else from ImageNet.
+    """Train a model on the data sets' training people, less those held out.
 
-    `borrow` starts single backbones from other models. The `unseen` data sets' training people are only
-    validated on. With `out`, the run keeps a checkpoint there, resumes from it when called again, and leaves
-    the model there.
+    Args:
+        recipe: What to train and how.
+        datasets: Labelled data. People of different data sets are different people.
+        out: A folder for the checkpoint and, in the end, the model. The same call resumes from it.
+        start: A model to go on from. Its architecture then counts, unless the recipe names a `parent`,
+            whose place it takes.
+        teacher: The model that the loss `teacher_ranking` learns from.
+        unseen: More data sets, whose training people are only validated on.
+        int8: Whether to save kernels as int8, at a quarter of the size.
+        runner: The machine to run on. By default, the best that Keras's backend has.
+
+    Returns:
+        The trained model. Its card has the recipe and the validation scores.
+
+    Raises:
+        ReidError: The recipe does not fit the network, the data is too small, `out` holds something else,
+            or the loss stopped being finite.
     """
-    runner, borrow = runner or _default_runner(), borrow or {}
-    material = Material(recipe, datasets, unseen, runner)
-    sampler = material.sampler
+    runner = runner or _default_runner()
+    start = start or (load(recipe.parent) if recipe.parent else None)
+    ancestors = [model for model in (start, teacher) if model]
+    data = TrainingData(recipe, datasets, unseen, ancestors, runner.replicas)
+    sampler = data.sampler
     inputs = {
-        "data": digest(material.kept),
+        "data": digest(data.kept),
         "start": start and start.fingerprint,
         "teacher": teacher and teacher.fingerprint,
-        **{name: f"{lender.fingerprint}:{source}" for name, (lender, source) in sorted(borrow.items())},
     }
     run = None if out is None else RunFolder(Path(out), recipe, inputs, runner.is_chief)
     if out is not None and run and run.finished:
         logger.info("This run has already finished.")
         return load(Path(out))
 
-    material.decode(start.input_size if start else (HEIGHT, WIDTH))
     keras.utils.set_random_seed(recipe.seed)
     with runner.scope(), _precision(runner.precision):
-        network = start.to_keras() if start else create(recipe.architecture, **recipe.settings)
-        borrow_backbones(network, borrow)
-        refitted = hash_layers(network) if recipe.sharpen or recipe.scatter_from else []
+        network = _network(recipe, start)
         frozen = _freeze(network, recipe.frozen_stages)
         objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
-        optimizer = build_optimizer(recipe, objective, sampler.steps)
-    if (start or borrow) and not (run and run.resumes):
-        objective.imprint(material.centres)
+        optimizer = build_optimizer(recipe, objective, sampler.steps, runner.replicas)
+    sharpened = hash_layers(network) if recipe.sharpen else []
+    mean, blend = RunMean(network, recipe.averaged, sampler.steps), Blend(network, recipe.blend)
+    for model in filter(None, (network, objective.teacher)):
+        runner.accelerate(model)
+    data.decode(network.inputs[0].shape[1:3])
+    if not (run and run.resumes):
+        objective.imprint(*data.sample(2))
 
     logger.info(
         "Training %d steps of %d images on %s.", sampler.steps, sampler.batch_size, runner.description
     )
-    mean = RunMean(network, recipe.averaged, sampler.steps)
-    scores = _fit(runner, objective, optimizer, mean, material, recipe.validations, run)
-    if recipe.averaged:
+    scores = _fit(runner, objective, optimizer, mean, data, recipe.validations, run)
+    if recipe.averaged or recipe.blend or recipe.small_size or sharpened:
         mean.apply()
-        # Past the run's end the learning rate is zero, so these steps only fit the batch norms to the mean.
-        settling = range(sampler.steps, sampler.steps + _SETTLING_STEPS)
-        list(runner.steps(objective, optimizer, material.pixels, material.batch, settling))
-        runner.settle()
-    if recipe.sharpen:
-        sharpen(refitted, material.sample_outputs(network), recipe.sharpen)
-    if recipe.scatter_from:
-        scatter(refitted, material.sample_outputs(network), material.sample_people, recipe.scatter_from)
-    if recipe.averaged or refitted:
-        scores = material.validate(network)
+        blend.apply()
+        refit_batch_norms(network, data.sample(4, _BATCH_NORM_IMAGES)[0])
+        if sharpened:
+            sharpen(sharpened, outputs_of(network, data.sample(4)[0]), recipe.sharpen)
+        scores = data.validate(network)
         logger.info("Refitted the model%s", _summary(scores))
         if run:
             run.log({"step": sampler.steps, "refitted": True, **scores})
     for layer in frozen:
         layer.trainable = True
-    ancestors = [start, teacher, *(lender for lender, _ in borrow.values())]
-    seen = [entry for model in ancestors if model for entry in model.card.get("trained_on", ())]
-    seen += map(training_entry, datasets, material.kept)
+    seen = [entry for model in ancestors for entry in model.card.get("trained_on", ())]
+    seen += map(training_entry, datasets, data.kept)
     card = {
         "name": Path(out).resolve().name if out else recipe.architecture,
         "recipe": asdict(recipe),
         "started_from": start and start.name,
-        "borrowed": {name: f"{lender.name}:{source}" for name, (lender, source) in borrow.items()},
         "teacher": teacher and teacher.name,
         "trained_with": f"reid_zoo {reid_zoo.__version__}, Keras {keras.__version__}, {runner.description}",
         "validation": scores,
@@ -135,22 +142,39 @@ def _default_runner() -> Runner:
     return TensorFlowRunner()
 
 
+def _network(recipe: Recipe, start: Encoder | None) -> keras.Model:
+    if not start:
+        return create(recipe.architecture, **recipe.settings)
+    if not recipe.parent:
+        return start.to_keras()
+    network, parent = create(recipe.architecture, **recipe.settings | {"pretrained": False}), start.to_keras()
+    values = [
+        resize_positions(old.value, *new.shape[:2]) if old.name == new.name == "position" else old.value
+        for old, new in zip(parent.weights, network.weights, strict=False)
+    ]
+    if [tuple(x.shape) for x in values] != [tuple(weight.shape) for weight in network.weights]:
+        raise ReidError(f"the weights of {start.name} do not fit the architecture {recipe.architecture}")
+    for weight, value in zip(network.weights, values, strict=True):
+        weight.assign(value)
+    return network
+
+
 def _fit(
     runner: Runner,
     objective: Objective,
     optimizer: keras.Optimizer,
     mean: RunMean,
-    material: Material,
+    data: TrainingData,
     validations: int,
     run: RunFolder | None,
 ) -> Validation:
     """Take the steps that are left, and return the last validation scores."""
-    state, total = [*objective.state, *optimizer.variables, *mean.state], material.sampler.steps
+    state, total = [*objective.state, *optimizer.variables, *mean.state], data.sampler.steps
     done = run.restore(state) if run else 0
     if done:
         logger.info("Resuming after step %d.", done)
     stops = {round(total * (k + 1) / validations) for k in range(validations)} | {total}
-    steps = runner.steps(objective, optimizer, material.pixels, material.batch, range(done, total))
+    steps = runner.steps(objective, optimizer, data, range(done, total))
     scores: Validation = {}
     started = saved = time.monotonic()
     with track(None, "training", total=total, initial=done, unit="step") as bar:
@@ -168,7 +192,7 @@ def _fit(
             bar.set_postfix(loss=losses["loss"], refresh=False)
             if step in stops:
                 runner.settle()
-                scores = material.validate(objective.network)
+                scores = data.validate(objective.network)
                 bar.clear()
                 logger.info("Step %d of %d: loss %.3f%s", step, total, losses["loss"], _summary(scores))
                 if run:
@@ -186,16 +210,18 @@ def _fit(
 
 
 def _summary(scores: Validation) -> str:
-    return "".join(
-        f"; {name} held out: rank-1 {s['rank1']:.1f}, mAP {s['map']:.1f}" for name, s in scores.items()
-    )
+    return "".join(f"; {name}: rank-1 {s['rank1']:.1f}, mAP {s['map']:.1f}" for name, s in scores.items())
 
 
 def _freeze(network: keras.Model, stages: int) -> list[keras.Layer]:
-    early = re.compile(rf"conv1|bn1|layer[1-{min(stages, 4)}]_") if stages else None
-    frozen = [
-        layer for layer in backbone_layers(network) if early and early.match(layer.name) and layer.trainable
-    ]
+    """Freeze each backbone's stem and first stages, and return the layers that were trainable."""
+    if not stages:
+        return []
+    backbones = backbone_stages(network)
+    if not backbones or not all(max(backbone.values()) for backbone in backbones):
+        raise ReidError(f"{network.name} has no backbone with stages to freeze; set frozen_stages=0")
+    early = (layer for backbone in backbones for layer, stage in backbone.items() if stage <= stages)
+    frozen = [layer for layer in early if layer.trainable]
     for layer in frozen:
         layer.trainable = False
     return frozen

@@ -6,45 +6,52 @@ from typing import Any
 import keras
 from keras.optimizers import schedules
 
-from reid_zoo.models.backbones import backbone_layers
+from reid_zoo.models.backbones import backbone_stages
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import Recipe
 
-_WARM_UP = 0.05
+_WARM_UP = 0.08
 _SGD_DROP = 70 / 75  # DFBP divides its rate by ten after 70 of 75 epochs
 
 
-def build_optimizer(recipe: Recipe, objective: Objective, steps: int) -> keras.Optimizer:
+def build_optimizer(recipe: Recipe, objective: Objective, steps: int, replicas: int = 1) -> keras.Optimizer:
+    """AdamW clips the gradient to a norm of 1. Keras does that before it sums the replicas' gradients."""
     rate, variables = recipe.learning_rate, objective.trainable_variables
+    share_of = {
+        id(weight): recipe.backbone_rate * recipe.layer_decay ** (max(stages.values()) - stage)
+        for stages in backbone_stages(objective.network)
+        for layer, stage in stages.items()
+        for weight in layer.weights
+    }
+    shares = [share_of.get(id(variable), 1.0) for variable in variables]
+    decays = [recipe.weight_decay if variable.name == "kernel" else 0.0 for variable in variables]
     if recipe.optimizer == "sgd":
-        base, schedule = (
-            keras.optimizers.SGD,
-            schedules.PiecewiseConstantDecay([int(steps * _SGD_DROP), steps - 1], [rate, rate / 10, 0.0]),
-        )
+        schedule = schedules.PiecewiseConstantDecay([int(steps * _SGD_DROP)], [rate, rate / 10])
+        optimizer = _per_variable(keras.optimizers.SGD, shares, decays)(schedule, momentum=0.9)
     else:
         warm_up = max(1, int(steps * _WARM_UP))
-        base = keras.optimizers.AdamW
         schedule = schedules.CosineDecay(
             rate / 50, max(1, steps - warm_up), warmup_target=rate, warmup_steps=warm_up
         )
-    pretrained = {id(v) for layer in backbone_layers(objective.network) for v in layer.weights}
-    shares = [recipe.backbone_rate if id(v) in pretrained else 1.0 for v in variables]
-    optimizer = _with_shares(base, shares)(schedule, weight_decay=recipe.weight_decay)
-    optimizer.exclude_from_weight_decay(var_list=[v for v in variables if v.name != "kernel"])
+        adamw = _per_variable(keras.optimizers.Adam, shares, decays)
+        optimizer = adamw(schedule, beta_2=0.98, epsilon=1e-8, global_clipnorm=1 / replicas)
     if keras.config.dtype_policy().compute_dtype == "float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     optimizer.build(variables)
     return optimizer
 
 
-def _with_shares(base: Any, rates: Sequence[float]) -> Any:
-    """An optimizer class in which each variable gets its own share of the learning rate."""
+def _per_variable(base: Any, shares: Sequence[float], decays: Sequence[float]) -> Any:
+    """An optimizer class in which each variable has its own share of the learning rate and its own decay."""
 
-    class SharedRate(base):
-        shares = tuple(rates)
-
+    class PerVariable(base):
         def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-            share = self.shares[self._get_variable_index(variable)]
-            super().update_step(gradient, variable, learning_rate * share)
+            index = self._get_variable_index(variable)  # Keras's documented hook for custom optimizers
+            rate, decay = learning_rate * shares[index], decays[index]
+            if decay and base is keras.optimizers.SGD:
+                gradient = gradient + decay * variable
+            elif decay:
+                self.assign(variable, variable * (1 - rate * decay))
+            super().update_step(gradient, variable, rate)
 
-    return SharedRate
+    return PerVariable

@@ -10,46 +10,53 @@ from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
 from reid_zoo.models.partitions import PARTITIONS
 
-TEACHER_LOSSES = ("imitation", "teacher_ranking", "teacher_cosines")
-LOSSES = (
-    *("triplet_hash", "hard_triplet_hash", "batch_hard", "verification", "same_camera"),
-    *("identity", "hash_identity", "part_identity", "subregion_identity", "code_identity"),
-    *TEACHER_LOSSES,
-)
+_SHARES = ("averaged", "blend", "erase", "layer_decay", "patch_dropout", "smoothing")
+# Stored recipes and cards list every field of their release. They still open while these were switched off.
+_RETIRED = ("logit_scale", "remix", "scatter_from")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of one training run. The manual's page on training explains each field.
+
+    Raises:
+        ReidError: A value has the wrong type or is out of range.
+    """
+
     architecture: str  # a name for `create`
-    losses: dict[str, float]  # weights by name; see Objective
+    losses: dict[str, float]  # weights by name; see LOSSES
     settings: dict[str, Any] = field(default_factory=dict)  # for `create`
-    nested: bool = False  # train the code's prefixes too
+    parent: str = ""  # a model whose weights fill the architecture
+    nested: bool = False  # batch_hard and code_identity train the code's prefixes too
     smoothing: float = 0.1
     dropout: float = 0.0  # before the identity classifiers
-    logit_scale: float = 0.0  # if set, their logits are cosines times this
 
     epochs: float = 120.0
     steps: int = 0  # overrides epochs
     people_per_batch: int = 32
     images_per_person: int = 4
-    optimizer: str = "adamw"  # with warm-up and cosine decay, or "sgd" with DFBP's one drop
+    optimizer: str = "adamw"  # with warm-up and cosine decay, or "sgd" with momentum and DFBP's one drop
     learning_rate: float = 1e-3
-    backbone_rate: float = 1.0  # the pretrained layers' share of the learning rate
+    backbone_rate: float = 1.0  # the share of the learning rate that a backbone's last stage gets
+    layer_decay: float = 1.0  # each stage's rate as a share of the next one's
     weight_decay: float = 0.05
-    frozen_stages: int = 0  # of a ResNet; the stem goes with the first
-    averaged: float = 0.0  # the model is the mean of its weights over this last share of the steps
-    sharpen: float = 0.0  # after the last step; see refitting.py
-    scatter_from: int = 0  # likewise: the first bit to replace, or 0 for none
+    frozen_stages: int = 0  # the stem goes with the first
 
     zoom: float = 0.2
     colour: float = 1.0  # strength of colour and blur augmentation
     looks: int = 0  # colour settings per batch; 0 gives each image its own
     erase: float = 0.5
-    remix: float = 0.0
+    patch_dropout: float = 0.0
+    small_size: list[int] = field(default_factory=list)  # height and width, for two thirds of the steps
+
+    averaged: float = 0.0  # the model is the mean of its weights over this last share of the steps
+    blend: float = 0.0  # the starting weights' share in the finished backbone
+    sharpen: float = 0.0  # see refitting.py
 
     held_out: float = 0.1  # share of people kept for validation
     validations: int = 5
-    seed: int = 0
+    split_seed: int = 0  # chooses those people
+    seed: int = 0  # chooses everything else
 
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(Recipe).items():
@@ -58,32 +65,34 @@ class Recipe:
             if not isinstance(value, allowed) or (kind in (int, float) and not 0 <= value < float("inf")):
                 wanted = f"a non-negative {kind.__name__}" if kind in (int, float) else f"a {kind.__name__}"
                 raise ReidError(f"the recipe's {name} must be {wanted}, not {value!r}")
+            if name in _SHARES and value > 1:
+                raise ReidError(f"the recipe's {name} is a share, so at most 1, not {value}")
         for name, weight in self.losses.items():
-            if name not in LOSSES:
-                raise unknown_name("loss", name, LOSSES)
             if not isinstance(weight, int | float):
                 raise ReidError(f"the weight of the loss {name} must be a number, not {weight!r}")
-        if self.averaged > 1:
-            raise ReidError(
-                f"the recipe's averaged is a share of the steps, so at most 1, not {self.averaged}"
-            )
+        if [isinstance(side, int) and side > 0 for side in self.small_size] not in ([], [True, True]):
+            raise ReidError(f"the recipe's small_size must be [height, width] or [], not {self.small_size}")
         if self.optimizer not in ("adamw", "sgd"):
             raise unknown_name("optimizer", self.optimizer, ("adamw", "sgd"))
-        if (
-            not (self.losses and (self.epochs or self.steps))
-            or min(self.people_per_batch, self.images_per_person) < 2
-        ):
+        smallest = min(self.people_per_batch, self.images_per_person)
+        if not (self.losses and (self.epochs or self.steps)) or smallest < 2:
             raise ReidError(
                 "a recipe needs a loss, some epochs, and batches of at least 2 people with 2 images"
             )
 
-    @property
-    def needs_teacher(self) -> bool:
-        return any(name in self.losses for name in TEACHER_LOSSES)
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Recipe":
+        """A recipe from its fields, as a file or a model's card holds them."""
+        values = {name: value for name, value in values.items() if value or name not in _RETIRED}
+        for name in values.keys() - cls.__dataclass_fields__.keys():
+            raise unknown_name("recipe field", name, cls.__dataclass_fields__)
+        return cls(**values)
 
     def changed(self, changes: Mapping[str, Any]) -> "Recipe":
         """A copy with other values. "settings.NAME" or "losses.NAME" is one entry; 0 drops a loss."""
         values = asdict(self)
+        if "epochs" in changes:
+            values["steps"] = 0  # which would override them
         for key, value in changes.items():
             name, _, entry = key.partition(".")
             if name not in values or (entry and not isinstance(values[name], dict)):
@@ -102,10 +111,21 @@ _PDH = Recipe(
 )
 _FUSION = Recipe(
     "fusion",
-    {"identity": 1.0, "code_identity": 0.5, "batch_hard": 1.0, "same_camera": 4.0},
-    nested=True,
-    looks=8,
-    held_out=0.04,
+    {"prototype": 1.0, "fused_triplet": 0.5, "code_prototype": 0.3},
+    epochs=20,
+    people_per_batch=16,
+    images_per_person=3,
+    learning_rate=6e-4,
+    backbone_rate=0.25,
+    layer_decay=0.9,
+    frozen_stages=2,
+    zoom=0.1,
+    erase=0.0,
+    patch_dropout=0.3,
+    small_size=[140, 70],
+    blend=0.3,
+    held_out=0.05,
+    validations=3,
 )
 
 RECIPES = {
@@ -127,29 +147,41 @@ RECIPES = {
         colour=0.0,
         erase=0.0,
     ),
-    "fusion_supervised": _FUSION,
-    "fusion_teacher": replace(
-        _FUSION, architecture="fusion_teacher", epochs=50, backbone_rate=0.06, weight_decay=0.01
-    ),
-    "fusion": replace(
+    "fusion": _FUSION,
+    "fusion_fast": replace(
         _FUSION,
-        losses={"imitation": 10.0, "teacher_ranking": 2.0, "batch_hard": 0.2},
-        people_per_batch=64,
-        learning_rate=2e-3,
-        weight_decay=0.02,
-        erase=0.3,
-        remix=0.5,
+        architecture="fusion_fast",
+        parent="fusion",
+        epochs=0.5,
+        frozen_stages=12,
+        patch_dropout=0.0,
+        small_size=[],
+        blend=0.0,
+        validations=1,
+    ),
+    "fusion_large": replace(
+        _FUSION, architecture="fusion_large", epochs=4, backbone_rate=0.133, frozen_stages=3
     ),
 }
 
 
 def find_recipe(recipe: StrPath) -> Recipe:
-    """A named recipe, or one from a JSON file as `train` and `tune` write it."""
+    """Look up a recipe.
+
+    Args:
+        recipe: A name from `RECIPES`, or a JSON file as `train` and `tune` write it.
+
+    Returns:
+        The recipe.
+
+    Raises:
+        ReidError: There is no such name or file, or the file is no recipe.
+    """
     if recipe in RECIPES:
         return RECIPES[str(recipe)]
     if not Path(recipe).is_file():
         raise unknown_name("recipe or file", str(recipe), RECIPES)
     try:
-        return Recipe(**json.loads(Path(recipe).read_bytes()))
-    except (TypeError, ValueError) as error:
+        return Recipe.from_dict(json.loads(Path(recipe).read_bytes()))
+    except (AttributeError, TypeError, ValueError) as error:
         raise ReidError(f"{recipe} is no recipe: {error}") from error

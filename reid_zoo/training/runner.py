@@ -1,15 +1,12 @@
 """What the training loop needs from a machine."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import keras
-from numpy.typing import NDArray
 
-from reid_zoo.data.images import Pixels
-from reid_zoo.data.records import Dataset
-from reid_zoo.training.batches import Batch
+from reid_zoo.training.data import TrainingData
 from reid_zoo.training.objective import Objective
 
 
@@ -24,21 +21,13 @@ class Runner(Protocol):
     def scope(self) -> AbstractContextManager[Any]:
         """Where variables must be made."""
 
-    def decode(self, dataset: Dataset, pixels: Pixels) -> None:
-        """Fill `pixels` with the images of `dataset.train`, in order."""
+    def accelerate(self, network: keras.Model) -> None:
+        """Give the network's layers any faster kernels that this machine has."""
 
     def steps(
-        self,
-        objective: Objective,
-        optimizer: keras.Optimizer,
-        pixels: Pixels,
-        batch_at: Callable[[int], Batch],
-        steps: range,
+        self, objective: Objective, optimizer: keras.Optimizer, data: TrainingData, steps: range
     ) -> Iterator[dict[str, Any]]:
         """Take the steps one by one, and yield the losses of each."""
 
     def settle(self) -> None:
         """Make the Keras variables hold the result of the steps so far."""
-
-    def predict(self, network: keras.Model, batches: Iterable[Pixels]) -> NDArray[Any]:
-        """The network's float32 outputs, joined."""

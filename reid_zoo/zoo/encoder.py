@@ -38,6 +38,7 @@ class Encoder(ImageEncoder):
         site: SiteCorrection | None = None,
     ) -> "Encoder":
         """A snapshot of a network from uint8 RGB [N, H, W, 3] to [N, bits], whose signs are the code."""
+        from reid_zoo.models.features import feature_names
         from reid_zoo.zoo.graph import describe_network
 
         inputs, outputs = (list(getattr(network, side, None) or ()) for side in ("inputs", "outputs"))
@@ -47,6 +48,7 @@ class Encoder(ImageEncoder):
             raise ReidError("the network must have one output of shape (bits,), with bits a multiple of 8")
         graph, arrays = describe_network(network)
         config = {"input_size": inputs[0].shape[1:3], "bits": outputs[0].shape[1], "network": graph}
+        config["features"] = feature_names(network)
         if site is not None:
             config["cameras"] = site.cameras
             arrays |= {OFFSETS: site.offsets.astype("float32"), SCALES: site.scales.astype("float32")}
@@ -103,12 +105,15 @@ class Encoder(ImageEncoder):
 
     def to_keras(self) -> "keras.Model":
         """A fresh functional model, uint8 RGB in. It leaves out `site`, which applies to its output."""
-        from reid_zoo.zoo.graph import build_network
+        from reid_zoo.models.features import name_features
+        from reid_zoo.zoo.graph import build_network, format1_features
 
         arrays = storage.read_arrays(self._files)
-        return build_network(
+        network = build_network(
             self._config["network"], {k: arrays[k] for k in arrays.keys() - {OFFSETS, SCALES}}
         )
+        features = self._config["features"] if "features" in self._config else format1_features(network)
+        return name_features(network, **features)
 
     def with_card(self, **entries: Any) -> "Encoder":
         """The same model, with the same fingerprint, and these entries added to its card."""

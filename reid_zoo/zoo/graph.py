@@ -1,6 +1,7 @@
 """A Keras network as a JSON graph and named arrays, and back, without running anybody's code."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,8 +26,15 @@ _CLASSES = {
     "keras.src.models.functional": {"Functional"},
     "keras.layers": set(_KERAS_LAYERS.split()),
     "keras.src.ops.core": {"Cast"},
-    layers.__name__: {"InstanceNorm", "Interleave", "Square", "WeightedConcatenate", "WeightedSum"},
-    dinov2.__name__: {"Attention", "LayerScale", "Tokens"},
+    layers.__name__: {
+        "InstanceNorm",
+        "Interleave",
+        "PartPooling",
+        "Square",
+        "WeightedConcatenate",
+        "WeightedSum",
+    },
+    dinov2.__name__: {"Attention", "LayerScale", "TokenGrid", "Tokens"},
     None: {"__keras_tensor__", "__tuple__", "__slice__", "__ellipsis__", "__numpy__"},
 }
 _ARITHMETIC_MODULES = (
@@ -56,6 +64,20 @@ def build_network(graph: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> ker
         cause = str(error).strip().partition("\n")[0][:200]
         raise ReidError(f"the model's config and weights are damaged or do not fit: {cause}") from error
     return network
+
+
+def format1_features(network: keras.Model) -> dict[str, list[str]]:
+    """Format 1 did not record a network's features, but its builders always gave those layers these names."""
+    patterns = {
+        "branches": r"part\d+_code|body_feature|\w+_neck",
+        "subregions": r"subregion\d+_feature",
+        "part": "part_feature",
+    }
+    names = sorted((layer.name for layer in network.layers), key=lambda name: (len(name), name))
+    found = {
+        key: [name for name in names if re.fullmatch(pattern, name)] for key, pattern in patterns.items()
+    }
+    return {key: names for key, names in found.items() if names}
 
 
 def _neutral(node: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,21 @@
+"""Where pretrained weights lie on the hub. Importing this file does not import Keras."""
+
+DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+DINOV2_BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+
+_DINOV2_LAYERS = {
+    "qkv": [f"attention.attention.{role}" for role in ("query", "key", "value")],
+    "projection": ["attention.output.dense"],
+    **{f"fc{k}": [f"mlp.fc{k}"] for k in (1, 2)},
+    **{f"norm{k}": [f"norm{k}"] for k in (1, 2)},
+    **{f"scale{k}": [f"layer_scale{k}"] for k in (1, 2)},
+}
+
+
+def dinov2_sources(layer: str, weight: str) -> list[str]:
+    """The hub's tensors that one Keras weight is made of. They are joined along their first axis."""
+    field = "bias" if weight in ("bias", "beta") else "lambda1" if "_scale" in layer else "weight"
+    if layer == "patches":
+        return [f"embeddings.patch_embeddings.projection.{field}"]
+    stage, role = layer.removeprefix("layer").split("_")
+    return [f"encoder.layer.{int(stage) - 1}.{name}.{field}" for name in _DINOV2_LAYERS[role]]
