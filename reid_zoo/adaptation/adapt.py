@@ -8,7 +8,7 @@ from typing import Any
 
 from reid_zoo.adaptation.derived import child_card, open_parent
 from reid_zoo.adaptation.site_data import pixels_of, spread, usable
-from reid_zoo.adaptation.site_statistics import camera_bias, fit_damping, fit_offsets
+from reid_zoo.adaptation.site_statistics import camera_bias, fit_offsets, fit_projection
 from reid_zoo.data import table
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.images import Images, ImageSource, describe, list_images
@@ -59,11 +59,12 @@ def adapt(
 
 def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
     from reid_zoo.adaptation import site_network
+    from reid_zoo.training.inference import outputs_of, refit_batch_norms
 
     cameras, pixels = cameras_of(sample), pixels_of(sample, parent.input_size)
     whole = parent.to_keras()
-    network = site_network.without_damping(whole)
-    bias = camera_bias(site_network.outputs_of(network, pixels[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
+    network = site_network.without_projection(whole)
+    bias = camera_bias(outputs_of(network, pixels[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
     needed = bias >= FITTING_BIAS or network is not whole  # an adapted model's batch norms hide its bias
     counts = dict(sorted(Counter(name or "" for name in cameras).items()))
     report = {"images": len(sample), "cameras": counts, "camera_bias": round(bias, 3), "changed": needed}
@@ -76,12 +77,12 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
             "No image names its camera. With several cameras, the result is better if the names have "
             "c1, c2, ... in them, or with a folder for each and --camera-folders."
         )
-    site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
-    outputs = site_network.outputs_of(network, pixels)
-    damping = fit_damping(outputs, cameras)
-    offsets = fit_offsets(damping.apply(outputs), cameras)
-    damped = site_network.with_damping(network, damping)
-    return Encoder.from_keras(damped, card | {"adaptation": report}, site=offsets)
+    refit_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
+    outputs = outputs_of(network, pixels)
+    projection = fit_projection(outputs, cameras)
+    offsets = fit_offsets(projection.apply(outputs), cameras)
+    projected = site_network.with_projection(network, projection)
+    return Encoder.from_keras(projected, card | {"adaptation": report}, site=offsets)
 
 
 def _records(images: Images, camera: Labels, camera_folders: bool) -> Records:

@@ -19,10 +19,12 @@ from reid_zoo.evaluation import significance
 from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.files import StrPath, require_unused
 from reid_zoo.retrieval import calibration
-from reid_zoo.training.recipes import Recipe
+from reid_zoo.training.recipes import RECIPES, Recipe
 from reid_zoo.zoo.encoder import Encoder
 
 if TYPE_CHECKING:
+    import keras
+
     from reid_zoo.training.runner import Runner
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,9 @@ RECIPE = Recipe(
     erase=0.3,
     held_out=0.0,
     validations=0,
+)
+TRANSFORMER_RECIPE = replace(
+    RECIPES["fusion"], colour=0.0, small_size=[], frozen_stages=4, blend=0.0, held_out=0.0, validations=0
 )
 _MAX_EPOCHS = 30
 _MULTIPLICATIONS = 1e13  # in the forward passes of a default run; this bounds its time for any model
@@ -127,24 +132,32 @@ def _train(
     """Frozen layers keep their batch norms fixed, so those get the site's statistics first."""
     from reid_zoo.adaptation import site_network
     from reid_zoo.training import loop
+    from reid_zoo.training.inference import multiplications, outputs_of, refit_batch_norms
 
     records, size = site.train, parent.input_size
     sample = spread(records, MAX_IMAGES, lambda record: record.camera, seed)
     pixels = pixels_of(sample, size)
-    network = site_network.without_damping(parent.to_keras())
-    site_network.update_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
+    network = site_network.without_projection(parent.to_keras())
+    refit_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
 
     if epochs is None:
-        affordable = _MULTIPLICATIONS / max(site_network.multiplications(network), 1)
+        affordable = _MULTIPLICATIONS / max(multiplications(network), 1)
         epochs = round(min(_MAX_EPOCHS, affordable / len(records)), 3)
-    recipe = replace(RECIPE, epochs=epochs, seed=seed)
+    recipe = replace(_recipe_for(network), epochs=epochs, seed=seed)
     trained = loop.train(recipe, [site], start=Encoder.from_keras(network, card), runner=runner)
     card |= {key: trained.card[key] for key in ("trained_on", "trained_with")}
     card["finetuning"] = {"dataset": site.name, **census(records), "recipe": asdict(recipe)}
     network = trained.to_keras()
-    # No damping: training has done its work, and on top of that it costs accuracy.
-    offsets = fit_offsets(site_network.outputs_of(network, pixels), cameras_of(sample))
+    # No projection: training has done its work, and on top of that it costs accuracy.
+    offsets = fit_offsets(outputs_of(network, pixels), cameras_of(sample))
     return Encoder.from_keras(network, card, site=offsets)
+
+
+def _recipe_for(network: "keras.Model") -> Recipe:
+    from reid_zoo.models.backbones import is_transformer, stage_count
+
+    recipe = TRANSFORMER_RECIPE if is_transformer(network) else RECIPE
+    return replace(recipe, frozen_stages=min(recipe.frozen_stages, stage_count(network)))
 
 
 def _judge(parent: Encoder, tuned: Encoder, held: Records, false_match_rate: float, source: str) -> Encoder:

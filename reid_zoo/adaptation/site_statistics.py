@@ -25,7 +25,7 @@ _HALVED = 0.02  # a direction with this share of the differences within people i
 
 
 @dataclass(frozen=True)
-class Damping:
+class NuisanceProjection:
     """Takes `centre` off an output, and then the share `removed` of each of the unit `directions`."""
 
     centre: NDArray[Any]
@@ -51,7 +51,7 @@ def fit_offsets(outputs: NDArray[Any], cameras: Cameras) -> SiteCorrection:
     )
 
 
-def fit_damping(outputs: NDArray[Any], cameras: Cameras) -> Damping:
+def fit_projection(outputs: NDArray[Any], cameras: Cameras) -> NuisanceProjection:
     """Turn down the directions in which images of one person differ most: camera, light and pose."""
     pairs = guess_pairs(outputs, cameras)
     # Summed over pairs, (a - b)(a - b)' is X'LX, with L the Laplacian. No image counts for more than one.
@@ -61,7 +61,7 @@ def fit_damping(outputs: NDArray[Any], cameras: Cameras) -> Damping:
     centred = outputs - centre
     scatter = centred.T @ ((np.diag(weights.sum(axis=1)) - weights) @ centred)
     shares, directions = _main_directions(scatter, min(_DIRECTIONS, width // 2))
-    return Damping(centre, directions, shares / (shares + _HALVED))
+    return NuisanceProjection(centre, directions, shares / (shares + _HALVED))
 
 
 def guess_pairs(outputs: NDArray[Any], cameras: Cameras) -> NDArray[np.bool_]:

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.hub import download
-from reid_zoo.models.dinov2 import DinoV2
+from reid_zoo.models.dinov2 import DinoV2, Tokens
 from reid_zoo.models.layers import Tensor, nested_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.pretrained import DINOV2_BASE, DINOV2_SMALL
@@ -122,6 +122,16 @@ def backbone_stages(network: keras.Model) -> list[dict[keras.Layer, int]]:
                 stages[layer] = stage = int(match[1]) if match else stage
             found.append(stages)
     return found
+
+
+def stage_count(network: keras.Model) -> int:
+    """How many stages the network's shallowest backbone has; 0 if it has no backbone."""
+    return min((max(stages.values()) for stages in backbone_stages(network)), default=0)
+
+
+def is_transformer(network: keras.Model) -> bool:
+    """Whether the network has a vision transformer in it."""
+    return any(isinstance(layer, Tokens) for layer in nested_layers(network))
 
 
 def average_plus_max(x: Tensor, name: str) -> Tensor:

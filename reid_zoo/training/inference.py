@@ -43,6 +43,20 @@ def refit_batch_norms(network: keras.Model, pixels: Pixels) -> None:
         norm.momentum = momentum
 
 
+def multiplications(network: keras.Model) -> int:
+    """How many one image costs, in convolutions and matrix products."""
+    import tensorflow as tf
+
+    image = tf.TensorSpec((1, *network.inputs[0].shape[1:]), tf.uint8)
+    operations = tf.function(network, autograph=False).get_concrete_function(image).graph.get_operations()
+    return sum(
+        op.outputs[0].shape.num_elements()
+        * (op.inputs[1].shape[:-1].num_elements() if op.type == "Conv2D" else op.inputs[0].shape[-1])
+        for op in operations
+        if op.type in ("Conv2D", "MatMul", "BatchMatMulV2")
+    )
+
+
 def _batches(pixels: Pixels, description: str) -> Iterable[Pixels]:
     """Of one size, so that the network is compiled once. The last is filled up from the first."""
     size = min(_BATCH, len(pixels))

@@ -17,7 +17,7 @@ from reid_zoo.data.provenance import training_entry
 from reid_zoo.data.records import Dataset, Records
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.models.backbones import backbone_stages
+from reid_zoo.models.backbones import backbone_stages, stage_count
 from reid_zoo.models.dinov2 import resize_positions
 from reid_zoo.models.presets import create
 from reid_zoo.progress import track
@@ -215,13 +215,12 @@ def _summary(scores: Validation) -> str:
 
 def _freeze(network: keras.Model, stages: int) -> list[keras.Layer]:
     """Freeze each backbone's stem and first stages, and return the layers that were trainable."""
-    if not stages:
-        return []
-    backbones = backbone_stages(network)
-    if not backbones or not all(max(backbone.values()) for backbone in backbones):
+    if stages and not stage_count(network):
         raise ReidError(f"{network.name} has no backbone with stages to freeze; set frozen_stages=0")
-    early = (layer for backbone in backbones for layer, stage in backbone.items() if stage <= stages)
-    frozen = [layer for layer in early if layer.trainable]
+    early = (
+        layer for backbone in backbone_stages(network) for layer, stage in backbone.items() if stage <= stages
+    )
+    frozen = [layer for layer in early if stages and layer.trainable]
     for layer in frozen:
         layer.trainable = False
     return frozen

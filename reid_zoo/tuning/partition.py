@@ -7,15 +7,15 @@ from dataclasses import replace
 import keras_tuner
 import numpy as np
 
-from reid_zoo.adaptation.site_network import outputs_of
+from reid_zoo.adaptation.site_data import pixels_of
 from reid_zoo.codes import binarize
-from reid_zoo.data.images import Pixels
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of
 from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.evaluation.significance import Outcomes
 from reid_zoo.models.partitions import HEIGHT, Partition
 from reid_zoo.models.presets import PRESETS
 from reid_zoo.training import loop
+from reid_zoo.training.inference import outputs_of
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.tuning.search import PAPER, Problem, Values
 
@@ -44,9 +44,7 @@ def with_partition(recipe: Recipe, partition: Sequence[Sequence[int]]) -> Recipe
     return replace(recipe, settings=settings)
 
 
-def partition_problem(
-    recipe: Recipe, training: Dataset, records: Records, pixels: Pixels, steps: int
-) -> Problem:
+def partition_problem(recipe: Recipe, training: Dataset, records: Records, steps: int) -> Problem:
     """Every trial takes the same batches. Frozen early stages make them cheaper."""
     space = keras_tuner.HyperParameters()
     space.Int("parts", 2, MAX_PARTS)
@@ -64,6 +62,7 @@ def partition_problem(
         people_per_batch=TRIAL_PEOPLE,
         images_per_person=TRIAL_IMAGES,
         frozen_stages=max(recipe.frozen_stages, 2),
+        blend=0.0,
         held_out=0.0,
         validations=0,
     )
@@ -71,7 +70,7 @@ def partition_problem(
     def run(settings: Values) -> Outcomes:
         logger.info("Trying the parts %s, as [first row, height].", settings["partition"])
         network = loop.train(with_partition(short, settings["partition"]), [training]).to_keras()
-        codes = binarize(outputs_of(network, pixels))
+        codes = binarize(outputs_of(network, pixels_of(records, network.inputs[0].shape[1:3])))
         return score_mixed(codes, people_of(records), cameras_of(records)).outcomes
 
     return Problem(space, starts, _settings, run, records, random_trials=4)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reid_zoo.adaptation.derived import child_card, open_parent
-from reid_zoo.adaptation.site_data import findable, pixels_of, usable, whole_people
+from reid_zoo.adaptation.site_data import findable, usable, whole_people
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people, training_entry
 from reid_zoo.data.records import Dataset, Records, census, people_of
@@ -17,7 +17,6 @@ from reid_zoo.data.splits import lottery
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged
 from reid_zoo.models.dfbp import is_dfbp, set_fusion_weights
-from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.presets import PRESETS
 from reid_zoo.training.loop import digest
 from reid_zoo.training.recipes import RECIPES, Recipe, find_recipe
@@ -112,12 +111,20 @@ def _subject(model: Encoder | Recipe | StrPath) -> Encoder | Recipe:
             raise ReidError(
                 f"{parent.name} is no DFBP model and has no recipe, so there is nothing to search"
             )
-        recipe = Recipe(**parent.card["recipe"])
+        recipe = _recipe_of(parent)
     if not _has_partition(recipe):
         raise ReidError(f"{recipe.architecture} has no partition to search; for DFBP, give a trained model")
-    if recipe.needs_teacher:
-        logger.info("Trials have no teacher, so they train with the losses of fusion_supervised.")
+    if recipe.parent in RECIPES:  # whose weights would not fit another partition
+        return replace(RECIPES[recipe.parent], architecture=recipe.architecture, settings=recipe.settings)
     return recipe
+
+
+def _recipe_of(model: Encoder) -> Recipe:
+    """A card has only the last run's recipe. If that went on from a model, it may not train one anew."""
+    stored = model.card["recipe"]
+    if model.card.get("started_from") and stored["architecture"] in RECIPES:
+        return replace(RECIPES[stored["architecture"]], settings=stored["settings"])
+    return Recipe.from_dict(stored)
 
 
 def _has_partition(recipe: Recipe) -> bool:
@@ -155,14 +162,9 @@ def _tune_partition(
     claim_folder(
         folder, {"recipe": asdict(recipe), "data": digest([held, training]), "steps": steps, "seed": seed}
     )
-    losses = RECIPES["fusion_supervised"].losses if recipe.needs_teacher else recipe.losses
-    problem = tune_partition.partition_problem(
-        replace(recipe, losses=losses, remix=0.0, seed=seed),
-        Dataset(dataset.name, training),
-        held,
-        pixels_of(held, (HEIGHT, WIDTH)),
-        steps,
-    )
+    # Trials have no teacher.
+    trial = recipe.changed({"losses.teacher_ranking": 0, "seed": seed})
+    problem = tune_partition.partition_problem(trial, Dataset(dataset.name, training), held, steps)
     found = search(problem, folder, trials, deadline, seed)
     chosen = tune_partition.with_partition(recipe, found.chosen.settings["partition"])
     _write(folder, {RECIPE: chosen.to_json().encode()})

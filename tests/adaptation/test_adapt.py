@@ -73,7 +73,7 @@ def test_adapting_again_replaces_the_correction(adapted, crops):
 
 
 def test_a_model_that_already_fits_is_left_as_it_is(adapted, crops):
-    network = site_network.without_damping(adapted.to_keras())
+    network = site_network.without_projection(adapted.to_keras())
     fitting = reid_zoo.Encoder.from_keras(network, {"scores": {}})
     result = adapt(fitting, crops, camera="lobby")
     assert result.fingerprint == fitting.fingerprint
@@ -129,11 +129,11 @@ def test_the_added_layers_compute_the_fitted_damping_and_come_off_again(tiny_mod
     network = tiny_model.to_keras()
     pixels = np.random.default_rng(0).integers(0, 256, (40, 4, 2, 3), np.uint8).repeat(32, 1).repeat(32, 2)
     outputs = site_network.outputs_of(network, pixels)
-    damping = site_statistics.fit_damping(outputs, [None] * 40)
-    damped = site_network.with_damping(network, damping)
-    assert np.allclose(damped(pixels), damping.apply(outputs), atol=1e-4)
-    assert not np.allclose(damped(pixels), outputs - damping.centre, atol=1e-2)
-    assert np.allclose(site_network.without_damping(damped)(pixels), outputs, atol=1e-5)
+    projection = site_statistics.fit_projection(outputs, [None] * 40)
+    projected = site_network.with_projection(network, projection)
+    assert np.allclose(projected(pixels), projection.apply(outputs), atol=1e-4)
+    assert not np.allclose(projected(pixels), outputs - projection.centre, atol=1e-2)
+    assert np.allclose(site_network.without_projection(projected)(pixels), outputs, atol=1e-5)
 
 
 def test_pseudo_identities_reach_across_cameras_that_hide_who_is_who():
