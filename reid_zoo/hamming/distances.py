@@ -11,7 +11,6 @@ from reid_zoo.errors import ReidError
 Neighbours = tuple[NDArray[np.int32], NDArray[np.int64]]
 
 MAX_BITS = 1 << 16
-NO_DISTANCE = 2**31 - 1  # what FAISS gives beside the id -1
 
 # Loading numba takes about a second, which comparing fewer words than this would not repay.
 _WORTH_COMPILING = 1 << 20

@@ -11,7 +11,6 @@ from reid_zoo.codes import Codes, prefix_length
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import (
     MAX_BITS,
-    NO_DISTANCE,
     Neighbours,
     as_codes,
     as_words,
@@ -21,7 +20,7 @@ from reid_zoo.hamming.distances import (
 from reid_zoo.hamming.plain import BLOCK, ROWS, measure_blocks, rescore, scan
 from reid_zoo.hamming.simd import Words, empty_vectors
 from reid_zoo.hamming.sliced import scan_sliced
-from reid_zoo.hamming.top_k import ID_BITS, ID_MASK, KEYS, NO_KEY, empty_leaders
+from reid_zoo.hamming.top_k import ID_BITS, ID_MASK, KEYS, NO_DISTANCE, NO_KEY, empty_buffers
 from reid_zoo.threads import core_count, run_shares
 
 PREFIX_BITS = 256
@@ -145,10 +144,10 @@ class HammingIndex:
         shares = self._shares(runs, queries)
 
         def search_share(share: int) -> Words:
-            leaders = empty_leaders(len(queries), k)
+            buffers = empty_buffers(len(queries), k, MAX_BITS)
             for run in _share_of(runs, share, shares):
-                kernel(*run, mask, queries, leaders)
-            return leaders[:, KEYS:]
+                kernel(*run, mask, queries, buffers)
+            return buffers[:, KEYS:]
 
         keys = np.concatenate(run_shares(search_share, shares), axis=1)
         return np.ascontiguousarray(np.partition(keys, k - 1, axis=1)[:, :k])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.hamming.simd import LANES, Words, inline, kernel, lanes_below, load, popcount, splat, store
-from reid_zoo.hamming.top_k import BAR, ID_BITS, ID_MASK, offer
+from reid_zoo.hamming.top_k import BOUND, ID_BITS, ID_MASK, offer
 
 ROWS = 64  # vectors per word of a block; as many as a word has bits, so that each lane is a square of bits
 BLOCK = ROWS * LANES
@@ -47,22 +47,22 @@ def _block_distances(block: Words, query: Words, distances: Words) -> None:
 
 @kernel
 def scan(
-    blocks: Words, first: int, stop: int, allowed: NDArray[np.bool_], queries: Words, leaders: Words
+    blocks: Words, first: int, stop: int, allowed: NDArray[np.bool_], queries: Words, buffers: Words
 ) -> None:
     """Offer each query the codes with ids from `first` to `stop`. An empty `allowed` allows them all."""
     distances = np.empty(BLOCK, np.int64)
     for number in range(len(blocks)):
         start = first + number * BLOCK
         for q in range(len(queries)):
-            own = leaders[q]
+            buffer = buffers[q]
             _block_distances(blocks[number], queries[q], distances)
             for row in range(ROWS):
-                nearer = lanes_below(load(distances, row), splat(own[BAR]))
+                nearer = lanes_below(load(distances, row), splat(buffer[BOUND]))
                 while nearer:
                     place = row * LANES + popcount((nearer - 1) & ~nearer)
                     nearer &= nearer - 1
                     if start + place < stop and (not len(allowed) or allowed[start + place]):
-                        offer(own, distances[place], start + place)
+                        offer(buffer, distances[place], start + place)
 
 
 @kernel

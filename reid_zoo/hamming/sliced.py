@@ -16,7 +16,7 @@ from reid_zoo.hamming.simd import (
     splat,
     store,
 )
-from reid_zoo.hamming.top_k import BAR, offer
+from reid_zoo.hamming.top_k import BOUND, offer
 
 
 @inline
@@ -89,11 +89,11 @@ def _add_planes(planes: Words, picks: Words, score: Words, carries: Words) -> No
 
 
 @inline
-def _above(score: Words, bar: int) -> int:
-    """A bit for each code whose score is above `bar`: the carry out of score + ~bar."""
-    above = splat(-1 if bar < 0 else 0)
-    for digit in range(len(score) if 0 <= bar < 1 << len(score) else 0):
-        above = _full_adder(above, load(score, digit), splat((bar >> digit & 1) - 1))[1]
+def _above(score: Words, bound: int) -> int:
+    """A bit for each code whose score is above `bound`: the carry out of score + ~bound."""
+    above = splat(-1 if bound < 0 else 0)
+    for digit in range(len(score) if 0 <= bound < 1 << len(score) else 0):
+        above = _full_adder(above, load(score, digit), splat((bound >> digit & 1) - 1))[1]
     return above
 
 
@@ -114,7 +114,7 @@ def _list_marked(marks: Words, places: Words) -> int:
 
 @kernel
 def scan_sliced(
-    blocks: Words, first: int, stop: int, allowed: NDArray[np.bool_], queries: Words, leaders: Words
+    blocks: Words, first: int, stop: int, allowed: NDArray[np.bool_], queries: Words, buffers: Words
 ) -> None:
     """`scan` for many queries, which share the cost of slicing each block into planes of single bits.
 
@@ -139,7 +139,7 @@ def scan_sliced(
         digits += 1
     planes, score, carries = empty_vectors(bits + 64), empty_vectors(digits), empty_vectors(bits // 16 + 1)
     marks, places = np.empty(LANES, np.int64), np.empty(BLOCK, np.int64)
-    scan(blocks[:1], first, stop, allowed, queries, leaders)  # sets a bar that few codes pass
+    scan(blocks[:1], first, stop, allowed, queries, buffers)  # sets a bound that few codes pass
     for number in range(1, len(blocks)):
         _slice_block(blocks[number], words, planes)
         for q in range(len(queries)):
@@ -147,13 +147,13 @@ def scan_sliced(
                 store(score, digit, load(planes, bits + digit))
             _add_planes(planes, picks[q, : (picked[q] + 15) & -16], score, carries)
             if picked[q] == ones[q]:
-                nearer = _above(score, bits + ones[q] - leaders[q, BAR])
+                nearer = _above(score, bits + ones[q] - buffers[q, BOUND])
             else:
-                nearer = _above(score, picked[q] + leaders[q, BAR] - 1) ^ splat(-1)
+                nearer = _above(score, picked[q] + buffers[q, BOUND] - 1) ^ splat(-1)
             if not lanes_below(splat(0), popcount(nearer)):
                 continue
             store(marks, 0, nearer)
             for place in places[: _list_marked(marks, places)]:
                 found = first + number * BLOCK + place
                 if found < stop and (not len(allowed) or allowed[found]):
-                    offer(leaders[q], distance_at(blocks[number], place, queries[q]), found)
+                    offer(buffers[q], distance_at(blocks[number], place, queries[q]), found)

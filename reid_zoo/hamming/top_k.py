@@ -1,51 +1,51 @@
-"""Each query's nearest codes so far, as keys: distance << ID_BITS | id, so that ties go by id."""
+"""A top-k buffer holds a query's nearest codes as keys, distance << ID_BITS | id, so that ties go by id."""
 
 import numpy as np
 
-from reid_zoo.hamming.distances import MAX_BITS, NO_DISTANCE
 from reid_zoo.hamming.simd import Words, inline
 
+NO_DISTANCE = 2**31 - 1  # what FAISS gives beside the id -1
 ID_BITS = 32
 ID_MASK = (1 << ID_BITS) - 1
 NO_KEY = NO_DISTANCE << ID_BITS | ID_MASK
-BAR, HELD, KEYS = range(3)
+BOUND, HELD, KEYS = range(3)
 
 
-def empty_leaders(queries: int, k: int) -> Words:
+def empty_buffers(queries: int, k: int, farthest: int) -> Words:
     """Per query: the distance to beat, how many keys it holds, and room for 2 k of them in order of id."""
-    leaders = np.full((queries, KEYS + 2 * k), NO_KEY)
-    leaders[:, BAR], leaders[:, HELD] = MAX_BITS + 1, 0
-    return leaders
+    buffers = np.full((queries, KEYS + 2 * k), NO_KEY)
+    buffers[:, BOUND], buffers[:, HELD] = farthest + 1, 0
+    return buffers
 
 
 @inline
-def offer(leaders: Words, distance: int, found: int) -> None:
-    if distance < leaders[BAR]:
-        leaders[KEYS + leaders[HELD]] = distance << ID_BITS | found
-        leaders[HELD] += 1
-        if KEYS + leaders[HELD] == len(leaders):
-            _keep_better_half(leaders)
+def offer(buffer: Words, distance: int, found: int) -> None:
+    if distance < buffer[BOUND]:
+        buffer[KEYS + buffer[HELD]] = distance << ID_BITS | found
+        buffer[HELD] += 1
+        if KEYS + buffer[HELD] == len(buffer):
+            _keep_better_half(buffer)
 
 
 @inline
-def _keep_better_half(leaders: Words) -> None:
+def _keep_better_half(buffer: Words) -> None:
     """Bisect for the k-th distance. For a shortlist of thousands this beats a heap."""
-    keys, k = leaders[KEYS:], leaders[HELD] >> 1
-    bar, beyond, nearer = 0, leaders[BAR], 0
-    while beyond - bar > 1:
-        middle, count = (bar + beyond) >> 1, 0
+    keys, k = buffer[KEYS:], buffer[HELD] >> 1
+    bound, beyond, nearer = 0, buffer[BOUND], 0
+    while beyond - bound > 1:
+        middle, count = (bound + beyond) >> 1, 0
         for slot in range(len(keys)):
             count += keys[slot] < middle << ID_BITS
         if count < k:
-            bar, nearer = middle, count
+            bound, nearer = middle, count
         else:
             beyond = middle
     held, ties = 0, k - nearer
     for slot in range(len(keys)):
         key = keys[slot]
         keys[slot], keys[held] = NO_KEY, key
-        tied = key >> ID_BITS == bar
-        held += (key >> ID_BITS < bar) | (tied & (ties > 0))
+        tied = key >> ID_BITS == bound
+        held += (key >> ID_BITS < bound) | (tied & (ties > 0))
         ties -= tied
     keys[held] = NO_KEY
-    leaders[BAR], leaders[HELD] = bar, held
+    buffer[BOUND], buffer[HELD] = bound, held

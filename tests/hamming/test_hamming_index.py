@@ -13,7 +13,8 @@ from sites import bit_distances, crowd, random_codes, run_python
 import reid_zoo
 from reid_zoo import HammingIndex, ReidError
 from reid_zoo.hamming import index as index_module
-from reid_zoo.hamming.distances import NO_DISTANCE, hamming_distances, rank_by_distance
+from reid_zoo.hamming.distances import hamming_distances, rank_by_distance
+from reid_zoo.hamming.top_k import NO_DISTANCE
 
 
 def filled(codes, **options):
