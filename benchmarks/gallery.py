@@ -1,4 +1,4 @@
-"""How a gallery's costs grow with its size. Ten million entries need 11 GB of free disk.
+"""How a gallery's costs grow with its size. Ten million entries need 4 GB of free disk.
 
 python benchmarks/gallery.py FOLDER [--model M] [--sizes 1000 1000000 10000000]
 
@@ -59,15 +59,19 @@ def measure(gallery, query):
     filtered = median_seconds(lambda: gallery.search_codes(code, cameras="c1", since=1.8e9), 11)
     added = []
     add = median_seconds(lambda: added.extend(gallery.add_codes(code, gallery.fingerprint, "new", "c1")), 21)
-    start = time.perf_counter()
     gallery.remove(added)
+    # One person's entries, in 100 places spread over the whole file.
+    ids = [entry.id for entry in gallery.entries(np.linspace(1, size, 100).astype(int))]
+    gallery.label("to erase", ids)
+    start = time.perf_counter()
+    gallery.remove(person="to erase")
     return {
         "reid-zoo search, from process start, s": f"{cold:.2f}",
         "loading into memory, s": f"{load:.2f}",
         "search once loaded, ms": f"{warm * 1e3:.1f}",
         "the same with camera and time filters, ms": f"{filtered * 1e3:.1f}",
         "adding one code, ms": f"{add * 1e3:.1f}",
-        "removing, s": f"{time.perf_counter() - start:.2f}",
+        "erasing one person, s": f"{time.perf_counter() - start:.2f}",
         "codes, MB": f"{size * code.size / 1e6:,.0f}",
         "peak memory of the whole process, MB": f"{kilobytes * 1024 / 1e6:,.0f}",
         "file, MB": f"{gallery.path.stat().st_size / 1e6:,.0f}",

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,6 +18,9 @@ from reid_zoo.cli.common import (
 )
 from reid_zoo.cli.gallery_options import CamerasFilter, PeopleFilter, SinceFilter, UntilFilter, open_gallery
 from reid_zoo.errors import ReidError
+
+if TYPE_CHECKING:
+    from reid_zoo.gallery.gallery import Gallery
 
 app = typer.Typer()
 group = typer.Typer(help="Inspect, correct, export or re-encode a gallery.", no_args_is_help=True)
@@ -83,7 +86,9 @@ def label(
     as_json: JsonFlag = False,
 ) -> None:
     """Name some entries, or rename or merge people."""
-    print_record(as_json, labelled=open_gallery(gallery).label(name, entry, person))
+    opened = open_gallery(gallery)
+    _require_all(opened, entry, person)
+    print_record(as_json, labelled=opened.label(name, entry, person))
 
 
 @group.command()
@@ -93,17 +98,16 @@ def remove(
     person: PeopleFilter = None,
     older_than: Annotated[str | None, typer.Option(help="An age such as 12h, 30d or 6w.")] = None,
     before: Annotated[str | None, typer.Option(help="A time such as 2026-05-31T14:30.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the entries.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Erase the entries that meet every condition given."""
-    opened = open_gallery(gallery)
-    removed = opened.remove(
-        entry, person, older_than=None if older_than is None else _age(older_than), before=before
-    )
-    print_record(as_json, removed=removed, entries=len(opened))
-    # A typo must not pass for an erasure.
-    if not removed and (entry or person) and not (older_than or before):
-        raise ReidError(f"{gallery} has no such entry or person; see `reid-zoo gallery list {gallery}`")
+    opened, age = open_gallery(gallery), None if older_than is None else _age(older_than)
+    _require_all(opened, entry, person)
+    count = opened.remove(entry, person, older_than=age, before=before, dry_run=dry_run)
+    if entry and person and not count and not (older_than or before):
+        raise ReidError(f"nothing was changed: those entries of {gallery} show other people")
+    print_record(as_json, **{"would_remove" if dry_run else "removed": count}, entries=len(opened))
 
 
 @group.command()
@@ -143,6 +147,18 @@ def reencode(
     print_record(as_json, reencoded=len(opened), dropped=len(lost))
     if was_calibrated and opened.calibration is None:
         note(f"The old thresholds do not fit the new codes; run: reid-zoo calibrate {gallery}")
+
+
+def _require_all(gallery: "Gallery", ids: list[int] | None, people: list[str] | None) -> None:
+    """A typo must not pass for a correction or an erasure."""
+    from reid_zoo.data.labels import clean
+    from reid_zoo.gallery.erasing import no_such_person
+
+    if ids and (missing := set(ids) - {entry.id for entry in gallery.entries(ids)}):
+        raise ReidError(f"nothing was changed: there is no entry {min(missing)}; see `reid-zoo gallery list`")
+    known = gallery.people() if people else []
+    if unknown := set(map(clean, people or ())) - set(known):
+        raise no_such_person(min(unknown), known)
 
 
 def _age(text: str) -> timedelta:

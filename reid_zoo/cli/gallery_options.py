@@ -1,11 +1,13 @@
 """What the commands on galleries share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reid_zoo.cli.common import MODEL_HELP, open_model
+from reid_zoo.cli.common import MODEL_HELP, note, open_model
 
 if TYPE_CHECKING:
     from reid_zoo.gallery.gallery import Gallery
@@ -36,3 +38,23 @@ def open_gallery(
     # A name is passed on as it is, so that a gallery keeps to its own copy of that model.
     encoder = open_model(model) if model and "://" in model else model
     return Gallery(path, encoder, create=create, keep_crops=keep_crops)
+
+
+@contextmanager
+def open_or_create(path: Path, model: str | None, keep_crops: bool = False) -> Iterator["Gallery"]:
+    """A gallery to fill. If the command fails before it adds anything, a new one is deleted again."""
+    gallery = open_gallery(path, model, create=True, keep_crops=keep_crops)
+    try:
+        yield gallery
+    except BaseException:
+        gallery.discard_if_new()
+        raise
+
+
+def exit_if_unreadable(errors: list[str], outcome: str) -> None:
+    """Name the images that could not be read, and end with a failing status."""
+    for error in errors:
+        note(error)
+    if errors:
+        note(f"error: {len(errors):,} of the images could not be read; {outcome}")
+        raise typer.Exit(1)

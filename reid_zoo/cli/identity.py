@@ -5,8 +5,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reid_zoo.cli.common import DATA_HELP, MODEL_HELP, JsonFlag, note, open_model, print_json, print_table
-from reid_zoo.cli.gallery_options import CameraOption, GalleryOption, KeepCropsFlag, ModelOption, open_gallery
+from reid_zoo.cli.common import (
+    DATA_HELP,
+    MODEL_HELP,
+    JsonFlag,
+    PatternOption,
+    note,
+    open_model,
+    print_json,
+    print_table,
+)
+from reid_zoo.cli.gallery_options import (
+    CameraOption,
+    GalleryOption,
+    KeepCropsFlag,
+    ModelOption,
+    exit_if_unreadable,
+    open_gallery,
+    open_or_create,
+)
 from reid_zoo.errors import ReidError
 
 if TYPE_CHECKING:
@@ -29,13 +46,12 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """The distance between two images and, once calibrated, whether they show one person."""
-    from reid_zoo.data.cameras import find_cameras
     from reid_zoo.retrieval import identity
 
     opened = None if gallery is None else open_gallery(gallery, model)
     encoder = open_model(model) if opened is None else opened.model
     calibration = identity.calibration_of(encoder) if opened is None else opened.calibration
-    cameras = (camera[0] if len(camera) == 1 else camera) if camera else find_cameras([first, second])
+    cameras = camera[0] if camera and len(camera) == 1 else camera or None
     result = identity.compare(encoder, first, second, cameras, calibration)
     if as_json:
         print_json(result.to_dict())
@@ -60,6 +76,7 @@ def calibrate(
         Path | None, typer.Option(help="Save the model with its calibration in this folder.")
     ] = None,
     gallery: Annotated[Path | None, typer.Option("--gallery", "-g", help="Store it in this gallery.")] = None,
+    pattern: PatternOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the thresholds that mean "the same person" on labelled images from your cameras."""
@@ -76,12 +93,12 @@ def calibrate(
     if out is not None:
         require_unused(out)
     if gallery is not None:
-        opened = open_gallery(gallery, None if Path(model).is_file() else model, create=not gallery.exists())
-        calibration = opened.calibrate(data, rate)
+        with open_or_create(gallery, None if Path(model).is_file() else model) as opened:
+            calibration = opened.calibrate(data, rate, pattern)
         note(f"Stored in {gallery}.")
     else:
         encoder = open_model(model)
-        calibration = calibrate_on(encoder, str(data), rate)
+        calibration = calibrate_on(encoder, str(data), rate, pattern)
     if out is not None:
         encoder = encoder if gallery is None else opened.model
         if not isinstance(encoder, Encoder):
@@ -124,6 +141,7 @@ def identify(
     ] = False,
     track: Annotated[bool, typer.Option("--track", help="All the images show one person.")] = False,
     camera: CameraOption = None,
+    pattern: PatternOption = None,
     time: Annotated[str | None, typer.Option(help="When the images were taken, for those enrolled.")] = None,
     keep_crops: KeepCropsFlag = False,
     model: ModelOption = None,
@@ -135,12 +153,19 @@ def identify(
 
     opened, files = (
         open_gallery(gallery, model, keep_crops=keep_crops),
-        list_files(query, False, camera=camera),
+        list_files(query, False, camera=camera, pattern=pattern),
     )
     paths, cameras = [file.path for file in files], [file.camera for file in files]
-    answers = list(
-        zip(paths, opened.identify(paths, cameras, track=track, enrol=enrol, time=time), strict=False)
+    errors: list[str] = []
+    found = opened.identify(
+        paths,
+        cameras,
+        track=track,
+        enrol=enrol,
+        time=time,
+        on_error=lambda _, error: errors.append(str(error)),
     )
+    answers = list(zip(paths, found, strict=False))
     if as_json:
         print_json([{"query": path, **answer.to_dict()} for path, answer in answers])
     else:
@@ -158,3 +183,4 @@ def identify(
         print_table(("query", "answer", "person", "nearest", "distance", "threshold"), rows)
     if any(answer.status == "uncalibrated" for _, answer in answers):
         note(f"No match is claimed: {why_uncalibrated(opened.calibration)}")
+    exit_if_unreadable(errors, "the rest were answered")

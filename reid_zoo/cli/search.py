@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from reid_zoo.cli.common import MODEL_HELP, JsonFlag, note, open_model, print_json, print_table
+from reid_zoo.cli.common import MODEL_HELP, JsonFlag, PatternOption, note, open_model, print_json, print_table
 from reid_zoo.cli.gallery_options import (
     CameraOption,
     CamerasFilter,
@@ -16,7 +16,9 @@ from reid_zoo.cli.gallery_options import (
     PeopleFilter,
     SinceFilter,
     UntilFilter,
+    exit_if_unreadable,
     open_gallery,
+    open_or_create,
 )
 
 app = typer.Typer()
@@ -58,32 +60,26 @@ def index(
         bool | None,
         typer.Option(help="Take people from folder and file names. [default: where they look like people's]"),
     ] = None,
+    pattern: PatternOption = None,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Add pictures again that were removed from the gallery.")
+    ] = False,
     keep_crops: KeepCropsFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Add new and changed images to a gallery, which is created if need be."""
-    from reid_zoo.retrieval.labelling import list_files
-
-    files = list_files(images, labels, person, camera)
-    people = list(dict.fromkeys(file.person for file in files if file.person))
-    if people and person is None:
-        note(
-            f"Names give {len(people):,} people ({', '.join(people[:3])}); if they are none, use --no-labels."
+    with open_or_create(gallery, model, keep_crops) as opened:
+        report = opened.index(
+            images, person, camera, time=time, labels=labels, pattern=pattern, restore=restore
         )
-    opened = open_gallery(gallery, model, create=True, keep_crops=keep_crops)
-    report = opened.index_files(files, time)
-    for failure in report.failed:
-        note(failure)
-    counts = asdict(report) | {"failed": len(report.failed), "entries": len(opened)}
-    if as_json:
-        print_json(counts | {"errors": report.failed})
-    else:
-        print_table(list(counts), [list(counts.values())])
-    if report.failed:
-        note(
-            f"error: {len(report.failed):,} of {len(files):,} images could not be read; the rest are indexed"
-        )
-        raise typer.Exit(1)
+        counts = asdict(report) | {"failed": len(report.failed), "entries": len(opened)}
+        if as_json:
+            print_json(counts | {"errors": report.failed})
+        else:
+            print_table(list(counts), [list(counts.values())])
+        if report.erased:
+            note("Pictures that were removed from the gallery are left out; --restore adds them again.")
+        exit_if_unreadable(report.failed, "the rest are indexed" if len(opened) else "nothing is indexed")
 
 
 @app.command()
@@ -95,6 +91,7 @@ def search(
     k: Annotated[int, typer.Option("-k", min=1, help="Results per query.")] = 10,
     html: Annotated[Path | None, typer.Option(help="Also write the results as a page.")] = None,
     camera: CameraOption = None,
+    pattern: PatternOption = None,
     in_camera: CamerasFilter = None,
     person: PeopleFilter = None,
     since: SinceFilter = None,
@@ -116,12 +113,14 @@ def search(
         from reid_zoo.pages.results import check_page_name, write_results
 
         check_page_name(html)
-    opened, files = open_gallery(gallery, model), list_files(query, camera=camera)
+    opened, files = open_gallery(gallery, model), list_files(query, camera=camera, pattern=pattern)
+    errors: dict[int, str] = {}
     results = opened.search(
         [file.path for file in files],
         k,
         [file.camera for file in files],
         pool=pool,
+        on_error=lambda position, error: errors.update({position: str(error)}),
         cameras=in_camera,
         people=person,
         since=since,
@@ -129,13 +128,17 @@ def search(
         per_person=per_person,
         exact=exact,
     )
+    readable = [file for position, file in enumerate(files) if position not in errors]
     pooled = (
-        [f"{len(files)} images were pooled by {pool} into one query, named after the first."] if pool else []
+        [f"{len(readable)} images were pooled by {pool} into one query, named after the first."]
+        if pool
+        else []
     )
+    results = results if pool else [found for position, found in enumerate(results) if position not in errors]
     if html:  # before printing, which a closed pipe ends
-        write_results(html, opened, files[: len(results)], results, pooled)
+        write_results(html, opened, readable[: len(results)], results, [*pooled, *errors.values()])
         note(f"Open {html.resolve()}")
-    answers = list(zip(files, results, strict=False))
+    answers = list(zip(readable, results, strict=False))
     if as_json:
         print_json(
             [{"query": file.path, "results": [m.to_dict() for m in matches]} for file, matches in answers]
@@ -151,3 +154,4 @@ def search(
         note(text)
     if not any(results):
         note("No entry passes these filters." if len(opened) else f"{gallery} is empty.")
+    exit_if_unreadable(list(errors.values()), "the rest were searched")

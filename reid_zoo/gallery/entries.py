@@ -1,19 +1,22 @@
 """What a gallery holds, and how a part of it is chosen."""
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from datetime import UTC, date, datetime
-from numbers import Integral, Real
-from typing import Any
+from datetime import datetime
+from enum import IntEnum
+from numbers import Integral
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from reid_zoo.data.labels import clean
 from reid_zoo.errors import ReidError
+from reid_zoo.gallery.times import Time, from_seconds, to_seconds
 from reid_zoo.zoo.interface import Labels
 
 Box = tuple[float, float, float, float]
-Time = datetime | date | str | float
-Times = Time | Iterable[Time | None] | None
+Ids = int | Iterable[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,46 @@ class Match(Entry):
     distance: int
 
 
+class Priority(IntEnum):
+    """Where a label, or its absence, came from. Indexing replaces no label of a higher priority."""
+
+    GUESSED = 0  # from the names of files and folders
+    GIVEN = 1  # to `index`, by an argument, a table or a pattern
+    MANUAL = 2  # with `add` or `label`
+
+
+class Creator(IntEnum):
+    """The call that made an entry, which decides what indexing may do to it."""
+
+    ADD = 0  # nothing
+    INDEX = 1  # follow its file, relabel it, and replace it when its file changes
+    UNKNOWN = 2  # only follow its file; gallery format 1 did not always record the call
+
+
+class Record(NamedTuple):
+    """All that a store keeps about an entry, apart from its id, its code and when it was added."""
+
+    person: str | None = None
+    camera: str | None = None
+    seconds: float = math.nan
+    box: Box | None = None
+    source: str | None = None
+    digest: bytes | None = None  # of the file, where `source` is one that was read; any other is mere text
+    framed: bool = False  # the file is a whole frame, and `box` is the part that was encoded
+    creator: Creator = Creator.ADD
+    person_priority: Priority = Priority.MANUAL
+    camera_priority: Priority = Priority.MANUAL
+    crop: bytes | None = None  # a store reads it only on request
+
+    @property
+    def picture_digest(self) -> bytes | None:
+        """What the entry's picture is recognised by, if that picture is a whole file."""
+        return None if self.framed else self.digest
+
+    def entry(self, id: int) -> Entry:
+        return Entry(id, self.person, self.camera, from_seconds(self.seconds), self.box, self.source)
+
+
 class Filter:
     """The entries that meet every condition given. `until` is exclusive.
 
@@ -50,21 +93,20 @@ class Filter:
 
     def __init__(
         self,
-        ids: int | Iterable[int] | None = None,
+        ids: Ids | None = None,
         people: Labels = None,
         cameras: Labels = None,
         since: Time | None = None,
         until: Time | None = None,
-        expired_by: Time | None = None,
+        expired_by: float | None = None,
         named_only: bool = False,
     ) -> None:
-        self.ids, self.people, self.cameras = map(_listed, (ids, people, cameras))
-        self.since, self.until, self.expired_by = (
-            None if time is None else to_seconds(time) for time in (since, until, expired_by)
-        )
-        self.named_only = named_only
-        if not all(isinstance(id, Integral) for id in self.ids or ()):
-            raise ReidError("ids must be whole numbers; to choose by name, use `people`")
+        self.ids, self.people, self.cameras = _listed(ids), _names(people), _names(cameras)
+        self.since, self.until = (None if time is None else to_seconds(time) for time in (since, until))
+        self.expired_by, self.named_only = expired_by, named_only
+        for id in self.ids or ():
+            if not isinstance(id, Integral) or not 0 < int(id) < 2**63:
+                raise ReidError(f"{id!r} is no id; ids are whole numbers from 1, and names choose people")
 
     @property
     def allows_all(self) -> bool:
@@ -72,32 +114,21 @@ class Filter:
         return not self.named_only and all(condition is None for condition in conditions)
 
 
+def as_name(label: str | None) -> str | None:
+    """A person or camera as it is stored. A blank one is none."""
+    return clean(label or "") or None
+
+
 def _listed(values: Any) -> list[Any] | None:
     if values is None:
         return None
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    listed = list(values) if several else [values]
+    if any(isinstance(value, bool | np.bool_) for value in listed):
+        raise ReidError("True and False choose no entries; give ids or names, such as ids[mask], not a mask")
+    return listed
 
 
-def to_seconds(time: Any) -> float:
-    """A `Time` as Unix seconds, or NaN for None. One with no zone is local."""
-    try:
-        if time is None:
-            return math.nan
-        if isinstance(time, Real) or re.fullmatch(r"\d{9,}(\.\d*)?", str(time)):  # 20260531 is a date
-            return datetime.fromtimestamp(float(time), UTC).timestamp()
-        return (time if isinstance(time, datetime) else datetime.fromisoformat(str(time))).timestamp()
-    except (ValueError, OverflowError, OSError) as error:
-        raise ReidError(f"{time!r} is no time; give Unix seconds or a form like 2026-05-31T14:30") from error
-
-
-def from_seconds(seconds: float) -> datetime | None:
-    return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
-
-
-def seconds_per_image(times: Times, count: int) -> list[float]:
-    if isinstance(times, str) or not isinstance(times, Iterable):
-        return [to_seconds(times)] * count
-    seconds = [to_seconds(time) for time in times]
-    if len(seconds) != count:
-        raise ReidError(f"time has {len(seconds)} values for {count} images; give one, or one per image")
-    return seconds
+def _names(labels: Labels) -> list[str] | None:
+    listed = _listed(labels)
+    return None if listed is None else [clean("" if label is None else str(label)) for label in listed]

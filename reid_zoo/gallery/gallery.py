@@ -1,47 +1,73 @@
 """A durable, searchable store of people's codes."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reid_zoo.data.images import Images, ImageSource, list_images
+from reid_zoo.codes import Codes, binarize
+from reid_zoo.codes import pool as pool_embeddings
+from reid_zoo.data.cameras import find_cameras
+from reid_zoo.data.images import Images, ImageSource
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.gallery.additions import Additions
-from reid_zoo.gallery.entries import Entry, Filter, Match, Time, Times
+from reid_zoo.gallery import pictures
+from reid_zoo.gallery.entries import Entry, Filter, Ids, Match, Priority, Record
+from reid_zoo.gallery.erasing import choose, erase
 from reid_zoo.gallery.export import export
-from reid_zoo.gallery.finder import Finder
-from reid_zoo.gallery.indexing import IndexReport, index_files
-from reid_zoo.gallery.pictures import Origin, recover
+from reid_zoo.gallery.identification import Identification, calibrate_entries, identify
+from reid_zoo.gallery.indexing import Indexing, IndexReport
+from reid_zoo.gallery.pictures import OnError
 from reid_zoo.gallery.reencoding import Lost, Reencoding
-from reid_zoo.gallery.store import Store
+from reid_zoo.gallery.sqlite.file import SQLiteStore
+from reid_zoo.gallery.store import Header, Store, Transaction
+from reid_zoo.gallery.times import Time, Times, expiry
 from reid_zoo.hamming.distances import as_codes, check_count
-from reid_zoo.retrieval import identity
 from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration
-from reid_zoo.retrieval.frames import crop_boxes, encode_track
+from reid_zoo.retrieval.frames import crop_boxes
+from reid_zoo.retrieval.identity import calibrate_on, calibration_of, why_uncalibrated
 from reid_zoo.retrieval.labelling import File, list_files
 from reid_zoo.zoo.encoder import Encoder
-from reid_zoo.zoo.interface import ImageEncoder, Label, Labels
+from reid_zoo.zoo.interface import ImageEncoder, Label, Labels, per_image
 from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
 Model = ImageEncoder | StrPath
+Result = TypeVar("Result")
 
 _QUERIES_PER_TRANSACTION = 256  # writers wait for no more than this
 _FRAMES_PER_TRACK = 8
 
 
-class Gallery:
-    """One SQLite file of codes and labels, with a copy of the model that made them.
+class ModelChangedError(ReidError):
+    """The gallery was re-encoded, so codes of its former model do not fit it."""
 
-    Any number of threads and processes may use it at once; each waits up to `timeout` seconds for the others.
-    With `keep_crops`, what this object adds is stored with its picture.
+
+class Gallery:
+    """People's codes and labels, stored with a copy of the model that made them.
+
+    Any number of threads and processes may use a gallery at once.
+
+    Args:
+        path: The gallery's file.
+        model: A zoo name, a saved folder or an encoder. An existing gallery needs none.
+        create: Whether to create a gallery that does not exist.
+        keep_crops: Whether what this object adds is stored with its picture.
+        timeout: How many seconds a call waits for other processes.
+
+    Raises:
+        ReidError: If the file is no gallery, or holds the codes of another model.
+
+    Example:
+        >>> gallery = Gallery("site.gallery", "fusion")
+        >>> gallery.index("crops")
+        >>> nearest = gallery.search("query.jpg", k=5)[0]
     """
 
     def __init__(
@@ -58,32 +84,40 @@ class Gallery:
             model = as_encoder(DEFAULT_MODEL if model is None else model)
             return model
 
-        self._store = Store(path, first_model if create else None, timeout)
-        self._finder = Finder()
-        self.path, self.keep_crops = self._store.path, keep_crops
-        with self._store.open() as tables:
-            name, has_copy = tables.get("model"), tables.get("has_copy")
-        if model is None or (has_copy and model == name and not Path(name, "config.json").exists()):
-            return
-        self.model = as_encoder(model)
-        self._check_fingerprint(self.model.fingerprint)
+        self._store: Store = SQLiteStore(path, first_model if create else None, timeout)
+        self.path, self.keep_crops = self._store.location, keep_crops
+        with self._store.transaction() as transaction:
+            header = transaction.header()
+        self._fingerprint = header.fingerprint
+        self._models: dict[str, ImageEncoder] = {}  # by fingerprint, so that one assignment changes both
+        is_own_name = (
+            header.has_copy and model == header.model and not Path(header.model, "config.json").exists()
+        )
+        if model is not None and not is_own_name:
+            encoder = as_encoder(model)
+            self._check_fingerprint(encoder.fingerprint)
+            self._models[encoder.fingerprint] = encoder
 
-    @cached_property
+    @property
     def model(self) -> ImageEncoder:
-        with self._store.open() as tables:
-            files, name = tables.model_files(), tables.get("model")
+        """The encoder that was given, or else the gallery's own copy."""
+        if (model := self._models.get(self._fingerprint)) is not None:
+            return model
+        with self._transaction() as transaction:
+            files, header = transaction.model_files(), transaction.header()
         if not files:
             raise ReidError(
-                f"{self.path} has no copy of the served model {name}; give that model again (--model)"
+                f"{self.path} has no copy of the served model {header.model}; give that model again (--model)"
             )
-        return Encoder(files, f"the model in {self.path}")
+        return self._models.setdefault(header.fingerprint, Encoder(files, f"the model in {self.path}"))
 
     @property
     def fingerprint(self) -> str:
-        return self._store.fingerprint
+        """That of the model which made the codes."""
+        return self._fingerprint
 
     def __len__(self) -> int:
-        return int(self._get("size"))
+        return self._header().size
 
     def __enter__(self) -> "Gallery":
         return self
@@ -92,16 +126,21 @@ class Gallery:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Gallery({str(self.path)!r}, model={self._get('model')!r}, entries={len(self)})"
+        return f"Gallery({str(self.path)!r}, model={self._header().model!r}, entries={len(self)})"
 
     def close(self) -> None:
         """Free the codes held in memory. Nothing is lost without it: no file stays open between calls."""
-        self._finder = Finder()
+        self._store.unload()
+
+    def discard_if_new(self) -> None:
+        """Delete the gallery if this object created it and no entry was ever added, as after a failure."""
+        if self._store.created:
+            self._store.discard_if_unused()
 
     def preload(self) -> None:
         """Load the codes into memory now, which otherwise the second search does."""
-        with self._store.open() as tables:
-            self._finder.load(tables).search(np.zeros(tables.get("bits") // 8, np.uint8))
+        with self._transaction() as transaction:
+            transaction.preload()
 
     def add(
         self,
@@ -112,14 +151,32 @@ class Gallery:
         time: Times = None,
         box: ArrayLike | None = None,
         source: Labels = None,
+        bgr: bool = False,
+        xywh: bool = False,
     ) -> list[int]:
-        """Add all of these crops or none, and return their ids. Each label is one for all or one per image.
+        """Add all of these crops or none. Each label is one for all the images or one for each.
 
-        `box` records where a crop lay in its frame. `source` describes an image that is no file.
+        Args:
+            images: A folder, or one or a list of: path, encoded bytes, PIL image, uint8 array.
+            person: Who they show.
+            camera: What took them. Without it, a file's camera is read from its name.
+            time: When they were taken.
+            box: Where each crop lay in its frame.
+            source: A description of an image that is no file.
+            bgr: Whether arrays have OpenCV's channel order.
+            xywh: Whether boxes are left, top, width, height.
+
+        Returns:
+            The new entries' ids.
+
+        Raises:
+            ImageError: If an image cannot be read.
         """
-        sources = list_images(images)
-        new = Additions.labelled(len(sources), person, camera, time, box, source)
-        return self._insert(new.encoded(self.model, sources, self.keep_crops))
+        crops, cameras = pictures.list_crops(images, camera, bgr)
+        records = pictures.new_records(len(crops), person, cameras, time, box, source, xywh)
+        ids = self._add(pictures.with_pictures(records, crops, self.keep_crops), crops)
+        pictures.warn_of_whole_frames(crops)
+        return ids
 
     def add_frame(
         self,
@@ -129,13 +186,24 @@ class Gallery:
         camera: Labels = None,
         *,
         bgr: bool = False,
+        xywh: bool = False,
         time: Times = None,
         source: Labels = None,
-    ) -> list[int]:
-        """Add what lies in each box (left, top, right, bottom). `bgr` is for an array from OpenCV."""
-        crops = crop_boxes(frame, boxes, bgr)
-        new = Additions.labelled(len(crops), person, camera, time, boxes, source)
-        return self._insert(new.encoded(self.model, crops, self.keep_crops, frame))
+    ) -> list[int | None]:
+        """Add what lies in each box of a frame. Boxes are as for `crop_boxes`, and the rest as for `add`.
+
+        Returns:
+            An id for each box, or None for one that covers no pixel of the frame.
+        """
+        cut = crop_boxes(frame, boxes, bgr, xywh)
+        camera = find_cameras([frame])[0] if camera is None else camera
+        labelled = pictures.new_records(
+            len(cut), person, camera, time, boxes, source, xywh, check_boxes=False
+        )
+        records = [record for record, crop in zip(labelled, cut, strict=True) if crop is not None]
+        crops = [crop for crop in cut if crop is not None]
+        ids = iter(self._add(pictures.with_pictures(records, crops, self.keep_crops, frame), crops))
+        return [None if crop is None else next(ids) for crop in cut]
 
     def add_codes(
         self,
@@ -147,13 +215,18 @@ class Gallery:
         time: Times = None,
         box: ArrayLike | None = None,
         source: Labels = None,
+        xywh: bool = False,
     ) -> list[int]:
-        """Add codes made elsewhere, by the model with this fingerprint."""
+        """Add codes that were made elsewhere, with labels as for `add`, and return their ids.
+
+        Raises:
+            ReidError: If `fingerprint`, that of the model which made the codes, is not the gallery's.
+        """
         self._check_fingerprint(str(fingerprint))
-        codes = as_codes(codes, self._get("bits"))
-        return self._insert(
-            replace(Additions.labelled(len(codes), person, camera, time, box, source), codes=codes)
-        )
+        codes = as_codes(codes, self._header().bits)
+        records = pictures.new_records(len(codes), person, camera, time, box, source, xywh)
+        with self._transaction(True, str(fingerprint)) as transaction:
+            return transaction.insert(records, codes)
 
     def index(
         self,
@@ -163,29 +236,84 @@ class Gallery:
         *,
         time: Time | None = None,
         labels: bool | None = None,
+        pattern: str | None = None,
+        restore: bool = False,
     ) -> IndexReport:
-        """Add the files that are new or changed, with labels from their names; bad ones are only reported.
+        """Add new pictures, follow those that moved, and update labels. What `add` made is left alone.
 
-        `time="file"` takes each file's time of modification. For `labels`, see `list_files`.
+        Args:
+            paths: Folders, image files and tables.
+            person: The person in all the images, in place of what their paths say.
+            camera: Their camera, likewise.
+            time: When they were taken, or "file" for each file's time of modification.
+            labels: Whether paths name people. By default they do where that is beyond doubt.
+            pattern: How to read paths, such as "{camera}/{person}_*".
+            restore: Whether to add pictures again that `remove` erased.
+
+        Returns:
+            What became of the files. A bad image is reported there, and the rest go in.
+
+        Raises:
+            ReidError: If a path does not exist or holds no images.
         """
-        files = list_files([paths] if isinstance(paths, str | os.PathLike) else paths, labels, person, camera)
-        return self.index_files(files, time)
+        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+        files = list_files(paths, labels, person, camera, pattern)
+        if labels:  # asked for, so they overrule an earlier `labels=False`
+            files = [replace(file, person_given=True) if file.person else file for file in files]
+        return self.index_files(files, time, restore=restore)
 
-    def index_files(self, files: Sequence[File], time: Time | None = None) -> IndexReport:
-        return index_files(self._store, self.model, files, time, self.keep_crops)
+    def index_files(
+        self, files: Sequence[File], time: Time | None = None, restore: bool = False
+    ) -> IndexReport:
+        """`index`, for rows from `list_files`."""
+
+        def index_with(model: ImageEncoder) -> IndexReport:
+            write = partial(self._transaction, True, model.fingerprint)
+            return Indexing(write, model, time, self.keep_crops, restore).run(files)
+
+        return self._with_model(index_with)
 
     def search(
-        self, images: Images, k: int = 10, camera: Labels = None, *, pool: str | None = None, **options: Any
+        self,
+        images: Images,
+        k: int = 10,
+        camera: Labels = None,
+        *,
+        pool: str | None = None,
+        bgr: bool = False,
+        on_error: OnError | None = None,
+        **options: Any,
     ) -> list[list[Match]]:
-        """The k nearest entries of each image, or of all as one query if `pool` is "mean" or "max".
+        """Find the entries nearest to each image.
 
-        `camera` is the one that took the images. `options` are the filters and choices of `search_codes`.
+        Args:
+            images: The queries, as for `add`.
+            k: How many entries to find for each.
+            camera: What took the queries. Without it, a file's camera is read from its name.
+            pool: "mean" or "max" makes one query of all the images.
+            bgr: Whether arrays have OpenCV's channel order.
+            on_error: Called with an unreadable query's position and error, in place of a logged warning.
+            **options: The filters and choices of `search_codes`.
+
+        Returns:
+            For each query its matches, nearest first. An unreadable query has none.
+
+        Raises:
+            ImageError: If no query can be read.
         """
-        model = self.model
-        codes = (
-            model.encode(images, camera=camera) if pool is None else encode_track(model, images, pool, camera)
-        )
-        return self.search_codes(codes, k, **options)
+        crops, cameras = pictures.list_crops(images, camera, bgr)
+
+        def search_with(model: ImageEncoder) -> list[list[Match]]:
+            if pool is not None:
+                embeddings = pictures.embed_queries(model, crops, cameras, on_error, np.asarray)
+                code = binarize(pool_embeddings(np.array(list(embeddings.values())), pool))
+                return self._search(model.fingerprint, code, k, **options)
+            codes = pictures.embed_queries(model, crops, cameras, on_error, binarize)
+            batch = np.array(list(codes.values()), np.uint8).reshape(-1, model.bits // 8)
+            found = dict(zip(codes, self._search(model.fingerprint, batch, k, **options), strict=True))
+            return [found.get(position, []) for position in range(len(crops))]
+
+        return self._with_model(search_with)
 
     def search_codes(
         self,
@@ -199,39 +327,63 @@ class Gallery:
         per_person: bool = False,
         exact: bool = True,
     ) -> list[list[Match]]:
-        """Filters apply before the top k. `per_person` gives each person's nearest entry only."""
-        codes, k = as_codes(codes, self._get("bits")), check_count(k, "k")
-        wanted, results = Filter(None, people, cameras, since, until), []
-        for start in range(0, len(codes), _QUERIES_PER_TRANSACTION):
-            with self._store.open() as tables:
-                batch = codes[start : start + _QUERIES_PER_TRANSACTION]
-                results += self._finder.find(tables, batch, k, wanted, per_person, exact)[0]
-        return results
+        """Find the entries nearest to each code. Filters apply before the top k.
+
+        Args:
+            codes: Packed codes of the gallery's model.
+            k: How many entries to find for each.
+            cameras: Only entries from these cameras.
+            people: Only entries of these people.
+            since: Only entries from this time on.
+            until: Only entries before this time.
+            per_person: Only each person's nearest entry.
+            exact: False rescores a shortlist, which is faster but can miss a neighbour.
+
+        Returns:
+            For each code its matches, nearest first.
+        """
+        filters: dict[str, Any] = {"cameras": cameras, "people": people, "since": since, "until": until}
+        return self._search(self._fingerprint, codes, k, per_person, exact, **filters)
 
     @property
     def calibration(self) -> Calibration | None:
         """The gallery's own, which starts as that of its model."""
-        stored = self._get("calibration")
-        if not stored and "model" in vars(self):  # the model given may be calibrated since the copy was made
-            return identity.calibration_of(self.model)
-        return Calibration.from_dict(stored) if stored else None
+        if stored := self._header().calibration:
+            return Calibration.from_dict(stored)
+        given = self._models.get(self._fingerprint)  # it may have been calibrated since the copy was made
+        return None if given is None else calibration_of(given)
 
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
-        with self._store.open(write=True) as tables:
-            calibration.check_bits(tables.get("bits"))
-            tables.set(calibration=calibration.to_dict())
+        self._set_calibration(calibration, self._fingerprint)
 
     def calibrate(
-        self, data: StrPath | None = None, false_match_rate: float = FALSE_MATCH_RATE
+        self,
+        data: StrPath | None = None,
+        false_match_rate: float = FALSE_MATCH_RATE,
+        pattern: str | None = None,
     ) -> Calibration:
-        """Fit and store thresholds, on labelled `data` or else on the entries that have a person."""
+        """Fit and store the thresholds that `identify` decides by.
+
+        Args:
+            data: Labelled images. Without them, the entries that have a person are used.
+            false_match_rate: How often a stranger may be taken for anybody.
+            pattern: How to read the paths in `data`, as for `index`.
+
+        Returns:
+            The calibration.
+
+        Raises:
+            ReidError: If there are too few labelled people.
+        """
+        fingerprint = self._fingerprint
         if data is not None:
-            calibration = identity.calibrate_on(self.model, data, false_match_rate)
+            calibration = calibrate_on(self.model, data, false_match_rate, pattern)
         else:
-            with self._store.open() as tables:
-                calibration = identity.calibrate_entries(tables, false_match_rate, self.path.name)
-        self.calibration = calibration
+            with self._transaction() as transaction:
+                source = f"the entries of {Path(self.path).name}"
+                calibration = calibrate_entries(transaction, false_match_rate, source)
+        self._set_calibration(calibration, fingerprint)
         return calibration
 
     def identify(
@@ -242,114 +394,228 @@ class Gallery:
         track: bool = False,
         enrol: bool = False,
         time: Times = None,
-    ) -> list[identity.Identification]:
-        """Who is in each image, or in all of them if they are one `track`. `enrol` adds strangers."""
-        sources = list_images(images)
-        new, calibration = Additions.labelled(len(sources), None, camera, time), self.calibration
-        if enrol and not (calibration and all(map(calibration.covers, new.cameras))):
-            raise ReidError(f"cannot tell strangers to enrol: {identity.why_uncalibrated(calibration)}")
-        if track and len(sources) > _FRAMES_PER_TRACK:
-            spread = np.linspace(0, len(sources) - 1, _FRAMES_PER_TRACK).round().astype(int).tolist()
-            sources, new = [sources[i] for i in spread], new.take(spread)
-        new = new.encoded(self.model, sources, self.keep_crops)
-        results = []
-        for query in [new] if track and sources else (new.take([i]) for i in range(len(sources))):
-            # Deciding and enrolling are one transaction, so two processes never enrol one stranger twice.
-            with self._store.open(write=enrol) as tables:
-                results.append(identity.identify(self._finder, tables, query, calibration, enrol))
-        return results
+        bgr: bool = False,
+        on_error: OnError | None = None,
+    ) -> list[Identification]:
+        """Say which of the gallery's people each image shows. Other arguments are as for `search`.
 
-    def entries(
-        self, ids: int | Iterable[int] | None = None, limit: int | None = None, **filters: Any
-    ) -> list[Entry]:
+        Args:
+            track: Whether all the images show one person, and so get one answer.
+            enrol: Whether to add strangers under new names.
+            time: When the images were taken, for those enrolled.
+
+        Returns:
+            An answer for each image, or one for the track.
+
+        Raises:
+            ImageError: If no image can be read.
+            ReidError: If asked to enrol with no calibration for these cameras.
+        """
+        crops, cameras = pictures.list_crops(images, camera, bgr)
+        records = pictures.new_records(len(crops), None, cameras, time)
+        if track and len(crops) > _FRAMES_PER_TRACK:
+            spread = np.linspace(0, len(crops) - 1, _FRAMES_PER_TRACK).round().astype(int).tolist()
+            crops, records = [crops[i] for i in spread], [records[i] for i in spread]
+
+        def identify_with(model: ImageEncoder) -> list[Identification]:
+            calibration = self.calibration
+            if enrol and not (calibration and all(map(calibration.covers, cameras))):
+                raise ReidError(f"cannot tell strangers to enrol: {why_uncalibrated(calibration)}")
+            codes = pictures.embed_queries(model, crops, [r.camera for r in records], on_error, binarize)
+
+            def answer(positions: list[int]) -> Identification:
+                if not all(position in codes for position in positions):
+                    return Identification("unreadable")
+                query, batch = [records[i] for i in positions], np.array([codes[i] for i in positions])
+                if enrol:
+                    query = pictures.with_pictures(query, [crops[i] for i in positions], self.keep_crops)
+                # Deciding and enrolling are one transaction, so two processes never enrol one stranger twice.
+                with self._transaction(enrol, model.fingerprint) as transaction:
+                    return identify(transaction, query, batch, calibration, enrol)
+
+            return [answer(list(codes))] if track and crops else [answer([i]) for i in range(len(crops))]
+
+        return self._with_model(identify_with)
+
+    def entries(self, ids: Ids | None = None, limit: int | None = None, **filters: Any) -> list[Entry]:
         """The entries in the order of adding, chosen by `ids`, `people`, `cameras`, `since` and `until`."""
-        with self._store.open() as tables:
-            return tables.entries(tables.select(Filter(ids, **filters))[:limit])
+        with self._transaction() as transaction:
+            return transaction.entries(transaction.select(Filter(ids, **filters), limit))
 
     def people(self) -> list[str]:
-        with self._store.open() as tables:
-            return sorted(tables.names("person").values())
+        """The names of the people who have entries, sorted."""
+        with self._transaction() as transaction:
+            return transaction.people()
 
     def picture(self, id: int) -> ImageSource | None:
         """An entry's kept crop, or its file if that is still as it was."""
-        with self._store.open() as tables:
-            origin = tables.origin(int(id))
+        with self._transaction() as transaction:
+            records = transaction.records([int(id)], crops=True)
         try:
-            return recover(origin or Origin())
+            return pictures.recover(records.get(int(id), Record()))
         except ImageError:
             return None
 
     def info(self) -> dict[str, Any]:
+        """The gallery's model, size, counts of labels and calibration."""
         calibration = self.calibration
-        with self._store.open() as tables:
-            return {"path": str(self.path), "bytes": self.path.stat().st_size, **tables.summary()} | {
-                "calibration": calibration and calibration.to_dict()
+        with self._transaction() as transaction:
+            header = transaction.header()
+            return {
+                "path": str(self.path),
+                "bytes": self._store.size_in_bytes(),
+                **{key: getattr(header, key) for key in ("model", "bits", "fingerprint", "has_copy")},
+                "entries": header.size,
+                **transaction.summary(),
+                "calibration": calibration and calibration.to_dict(),
             }
 
-    def label(self, person: str | None, ids: int | Iterable[int] | None = None, people: Labels = None) -> int:
-        """Give some entries, or all of some people, to `person`. Returns how many there were."""
-        with self._store.open(write=True) as tables:
-            chosen = tables.select(_some(Filter(ids, people)))
-            tables.relabel(chosen, person)
-        return len(chosen)
+    def label(self, person: Label, ids: Ids | None = None, people: Labels = None) -> int:
+        """Name entries, or rename or merge people. Indexing never changes such a name.
+
+        Args:
+            person: The name to give, or None for none.
+            ids: Only these entries.
+            people: Only these people's entries.
+
+        Returns:
+            How many entries there were.
+
+        Raises:
+            ReidError: If no entries are chosen, or one of several `people` matches nobody.
+        """
+        (name,), wanted = per_image(person, 1, "person"), Filter(ids, people)
+        with self._transaction(write=True) as transaction:
+            records = transaction.records(choose(transaction, wanted))
+            transaction.update(
+                {id: r._replace(person=name, person_priority=Priority.MANUAL) for id, r in records.items()}
+            )
+        return len(records)
 
     def remove(
         self,
-        ids: int | Iterable[int] | None = None,
+        ids: Ids | None = None,
         person: Labels = None,
         *,
         older_than: timedelta | None = None,
         before: Time | None = None,
+        dry_run: bool = False,
     ) -> int:
-        """Erase the entries that meet every condition given, and return how many there were.
+        """Erase the entries that meet every condition given. `index` does not add their pictures again.
 
-        An entry with no time is as old as its adding. The file is rebuilt, so remove in batches.
+        Args:
+            ids: Only these entries.
+            person: Only the entries of this person, or of these people.
+            older_than: Only entries of this age or more. One with no time is as old as its adding.
+            before: Only entries before this time, likewise.
+            dry_run: Whether only to count them.
+
+        Returns:
+            How many entries there were.
+
+        Raises:
+            ReidError: If there is no condition, a time or a mask is ambiguous, or one of several names
+                matches nobody. Nothing is erased then.
         """
-        if older_than is not None:
-            if before is not None or not isinstance(older_than, timedelta) or older_than < timedelta(0):
-                raise ReidError("give an age as older_than=timedelta(days=30), or else a time as before=")
-            before = datetime.now(UTC).timestamp() - older_than.total_seconds()
-        with self._store.open(write=True) as tables:
-            chosen = tables.select(_some(Filter(ids, person, expired_by=before)))
-            tables.delete(chosen)
-        if len(chosen):
+        wanted = Filter(ids, person, expired_by=expiry(older_than, before))
+        with self._transaction(write=not dry_run) as transaction:
+            count = erase(transaction, wanted, dry_run)
+        if count and not dry_run:
             self.close()
-        self._store.sweep()
-        return len(chosen)
+        return count
 
     def reencode(self, model: Model, drop_missing: bool = False) -> Lost:
-        """Move to another model, keeping ids and labels. Returns what `drop_missing` allowed it to drop."""
-        encoder = as_encoder(model)
-        lost = Reencoding(self._store, encoder, drop_missing).run()
-        self.model = encoder
+        """Move to another model, from kept crops or unchanged files, keeping ids and labels.
+
+        Args:
+            model: A zoo name, a saved folder or an encoder.
+            drop_missing: Whether to remove the entries that have no picture.
+
+        Returns:
+            The entries that were dropped, each with the reason.
+
+        Raises:
+            ReencodeError: If an entry has no picture and may not be dropped. Nothing is changed then.
+        """
+        encoder, former = as_encoder(model), self._fingerprint
+        job = Reencoding(encoder, drop_missing)
+        job.prepare(self._transaction)
+        try:
+            with self._transaction(True, former) as transaction:
+                lost = job.swap(transaction)
+                # Before the commit, so that no thread finds the new codes and the former model.
+                self._models[encoder.fingerprint], self._fingerprint = encoder, encoder.fingerprint
+        except ModelChangedError:
+            raise
+        except BaseException:
+            self._fingerprint = former
+            raise
+        self._models = {encoder.fingerprint: encoder}
         self.close()
-        self._store.sweep()
         return lost
 
     def export(self, path: StrPath) -> int:
         """Write the entries as .npz, .npy, .csv or .faiss, and return how many there are."""
         if Path(path).resolve() == self.path:
             raise ReidError(f"{path} is the gallery itself; export to another name")
-        with self._store.open() as tables:
-            return export(tables, path)
+        with self._transaction() as transaction:
+            return export(transaction, path)
 
-    def _get(self, key: str) -> Any:
-        with self._store.open() as tables:
-            return tables.get(key)
+    @contextmanager
+    def _transaction(self, write: bool = False, fingerprint: str | None = None) -> Iterator[Transaction]:
+        """A transaction on the codes of the model with this fingerprint, by default this object's."""
+        with self._store.transaction(write) as transaction:
+            if transaction.header().fingerprint != (fingerprint or self._fingerprint):
+                raise ModelChangedError(f"{self.path} was re-encoded for another model; open it again")
+            yield transaction
+
+    def _with_model(self, job: Callable[[ImageEncoder], Result]) -> Result:
+        """Run a job that encodes, and run it again if another thread re-encodes the gallery meanwhile."""
+        while True:
+            model = self.model
+            try:
+                return job(model)
+            except ModelChangedError:
+                if model.fingerprint == self._fingerprint:
+                    raise
+
+    def _header(self) -> Header:
+        with self._transaction() as transaction:
+            return transaction.header()
 
     def _check_fingerprint(self, fingerprint: str) -> None:
-        if fingerprint != self.fingerprint:
+        if fingerprint != self._fingerprint:
             raise ReidError(
-                f"{self.path} holds codes of {self._get('model')} ({self.fingerprint[:12]}), not of this "
+                f"{self.path} holds codes of {self._header().model} ({self._fingerprint[:12]}), not of this "
                 f"model ({fingerprint[:12]}); leave it out, or move to it with `reid-zoo gallery reencode`"
             )
 
-    def _insert(self, new: Additions) -> list[int]:
-        with self._store.open(write=True) as tables:
-            return tables.insert(new)
+    def _add(self, records: Sequence[Record], crops: Sequence[ImageSource]) -> list[int]:
+        def add_with(model: ImageEncoder) -> list[int]:
+            codes = model.encode(crops, camera=[record.camera for record in records])
+            with self._transaction(True, model.fingerprint) as transaction:
+                return transaction.insert(records, codes)
 
+        return self._with_model(add_with)
 
-def _some(wanted: Filter) -> Filter:
-    if wanted.allows_all:
-        raise ReidError("say which entries: by id, by person or, to remove them, by age")
-    return wanted
+    def _search(
+        self,
+        fingerprint: str,
+        codes: ArrayLike,
+        k: int,
+        per_person: bool = False,
+        exact: bool = True,
+        **filters: Any,
+    ) -> list[list[Match]]:
+        queries: Codes = as_codes(codes)
+        k, wanted, results = check_count(k, "k"), Filter(**filters), []
+        for start in range(0, len(queries), _QUERIES_PER_TRANSACTION):
+            with self._transaction(False, fingerprint) as transaction:
+                batch = as_codes(queries[start : start + _QUERIES_PER_TRANSACTION], transaction.header().bits)
+                results += transaction.search(batch, k, wanted, per_person, exact)[0]
+        return results
+
+    def _set_calibration(self, calibration: Calibration, fingerprint: str) -> None:
+        with self._transaction(True, fingerprint) as transaction:
+            calibration.check_bits(transaction.header().bits)
+            transaction.set_calibration(calibration.to_dict())

@@ -1,117 +1,240 @@
-"""Bringing a gallery up to date with files, in steps that an interrupted run does not repeat."""
+"""Bringing a gallery up to date with files, in steps that an interrupted run does not repeat.
 
+A picture is known by its content. However many paths lead to it, it has one entry, which follows it.
+"""
+
+import logging
 import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from reid_zoo.codes import binarize
+from reid_zoo.codes import Codes, binarize
 from reid_zoo.data.cameras import camera_name
-from reid_zoo.data.images import as_file
-from reid_zoo.data.labels import clean
+from reid_zoo.data.images import ImageSource, as_file
 from reid_zoo.errors import ImageError
-from reid_zoo.gallery.additions import Additions
-from reid_zoo.gallery.entries import Entry, Time, from_seconds, to_seconds
-from reid_zoo.gallery.pictures import Origin, origin_of
-from reid_zoo.gallery.store import Store
-from reid_zoo.gallery.tables import Tables
+from reid_zoo.gallery.entries import Creator, Priority, Record, as_name
+from reid_zoo.gallery.pictures import digest_of, is_intact, locate, warn_of_whole_frames
+from reid_zoo.gallery.store import Transaction
+from reid_zoo.gallery.times import Time, to_seconds
 from reid_zoo.progress import track
 from reid_zoo.retrieval.labelling import File
 from reid_zoo.zoo.interface import ImageEncoder
 
+logger = logging.getLogger(__name__)
+
 STEP = 256
 FILE_TIME = "file"
+
+_Codes = dict[tuple[bytes | None, str | None], Codes]  # by digest and camera
+_Crops = dict[bytes | None, bytes]  # by digest
+_BLANK = Record(creator=Creator.INDEX, person_priority=Priority.GUESSED, camera_priority=Priority.GUESSED)
 
 
 @dataclass
 class IndexReport:
+    """What became of the files. Each counts once."""
+
     added: int = 0
-    updated: int = 0
+    updated: int = 0  # changed, moved or relabelled
     unchanged: int = 0
     failed: list[str] = field(default_factory=list)  # a message that names each bad image
+    copies: int = 0  # further paths to a picture that is counted already
+    erased: int = 0  # left out, because the picture was removed from the gallery
 
 
-@dataclass
-class _Candidate:
-    file: File
-    origin: Origin
-    seconds: float
-
-    def inherit(self, entry: Entry, origin: Origin) -> None:
-        """Keep what the gallery knows about the same picture, wherever this run says nothing."""
-        path, person, camera = self.file
-        if person is None or (entry.person and not origin.named_by_index):
-            person, self.origin = entry.person, self.origin._replace(named_by_index=origin.named_by_index)
-        self.file = File(path, person, camera or entry.camera)
-        self.origin = self.origin._replace(box=origin.box, crop=self.origin.crop or origin.crop)
-        self.seconds = to_seconds(entry.time) if math.isnan(self.seconds) else self.seconds
+class _Picture(NamedTuple):
+    digest: bytes
+    files: dict[str, File]  # by their full paths
 
 
-def index_files(
-    store: Store, model: ImageEncoder, files: Sequence[File], time: Time | None, keep_crops: bool
-) -> IndexReport:
-    report = IndexReport()
-    with track(None, "indexing", total=len(files), unit="image") as bar:
-        for start in range(0, len(files), STEP):
-            candidates = []
-            for file in files[start : start + STEP]:
-                try:
-                    candidates.append(_inspect(file, time, keep_crops))
-                except ImageError as error:
-                    report.failed.append(str(error))
-            _index_step(store, model, candidates, report)
-            bar.update(min(STEP, len(files) - start))
-    store.sweep()
-    return report
+class _Plan(NamedTuple):
+    """What one picture needs. A new entry has the id None."""
+
+    outcome: str  # a field of the report
+    records: dict[int | None, Record]
+    to_encode: list[int | None]
+    outdated: list[int]  # entries of what its files held before
 
 
-def _inspect(file: File, time: Time | None, keep_crop: bool) -> _Candidate:
-    origin = origin_of(file.path)._replace(named_by_index=True)
-    seconds = to_seconds(Path(file.path).stat().st_mtime if time == FILE_TIME else time)
-    return _Candidate(file, origin._replace(crop=as_file(file.path)) if keep_crop else origin, seconds)
+class Indexing:
+    """One run over some files. `write` opens a transaction on a gallery of this `model`."""
 
+    def __init__(
+        self,
+        write: Callable[[], AbstractContextManager[Transaction]],
+        model: ImageEncoder,
+        time: Time | None,
+        keep_crops: bool,
+        restore: bool,
+    ) -> None:
+        self._write, self._model, self._keep_crops, self._restore = write, model, keep_crops, restore
+        self._file_times = time == FILE_TIME
+        self._seconds = None if time is None or self._file_times else to_seconds(time)
+        self._report = IndexReport()
+        self._pictures: dict[bytes, _Picture] = {}
+        self._encoded: list[ImageSource] = []
+        self._disputed: dict[bytes, list[str]] = {}
 
-def _index_step(store: Store, model: ImageEncoder, candidates: list[_Candidate], report: IndexReport) -> None:
-    with store.open() as tables:
-        due = [candidate for candidate in candidates if not _is_current(tables, candidate)]
-    report.unchanged += len(candidates) - len(due)
-    if not due:
-        return
-    results = list(model.embed_each([c.file.path for c in due], [c.file.camera for c in due]))
-    with store.open(write=True) as tables:
-        codes, entering, stale = [], [], []
-        for candidate, result in zip(due, results, strict=True):
-            if isinstance(result, ImageError):
-                report.failed.append(str(result))
-            elif _is_current(tables, candidate):  # another process got there meanwhile
-                report.unchanged += 1
+    def run(self, files: Sequence[File]) -> IndexReport:
+        # All are hashed first: only then can a file that moved be told from one that was overwritten.
+        resolve = cache(Path.resolve)
+        for file in track(files, "reading", unit="image"):
+            try:
+                digest = digest_of(file.path)
+                picture = self._pictures.setdefault(digest, _Picture(digest, {}))
+                picture.files[locate(file.path, resolve)] = file
+            except ImageError as error:
+                self._report.failed.append(str(error))
+        pictures = list(self._pictures.values())
+        with track(None, "indexing", total=len(pictures), unit="image") as bar:
+            for start in range(0, len(pictures), STEP):
+                self._step(step := pictures[start : start + STEP])
+                bar.update(len(step))
+        warn_of_whole_frames(self._encoded)
+        if self._disputed:
+            logger.warning(
+                "Pictures that are filed under two people got no person (%d); the first is %s",
+                len(self._disputed),
+                " and ".join(next(iter(self._disputed.values()))[:2]),
+            )
+        return self._report
+
+    def _step(self, pictures: list[_Picture]) -> None:
+        """Encoding happens between transactions, so the plans are made again before they are carried out."""
+        codes: _Codes = {}
+        crops: _Crops = {}
+        while True:
+            with self._write() as transaction:
+                plans = self._plan_all(transaction, pictures)
+                needed = [plan.records[id] for plan in plans for id in plan.to_encode]
+                missing = [record for record in needed if (record.digest, record.camera) not in codes]
+                if not missing:
+                    self._carry_out(transaction, plans, codes, crops)
+                    break
+            failed = self._encode(missing, codes, crops)
+            pictures = [picture for picture in pictures if picture.digest not in failed]
+        for picture, plan in zip(pictures, plans, strict=True):
+            setattr(self._report, plan.outcome, getattr(self._report, plan.outcome) + 1)
+            self._report.copies += len(picture.files) - 1
+
+    def _plan_all(self, transaction: Transaction, pictures: list[_Picture]) -> list[_Plan]:
+        digests = {picture.digest for picture in pictures}
+        known = transaction.with_files(digests, {path for picture in pictures for path in picture.files})
+        if self._keep_crops:
+            known = transaction.records(known, crops=True)
+        erased = set() if self._restore else transaction.erased(digests)
+        by_digest: dict[bytes | None, dict[int, Record]] = defaultdict(dict)
+        overwritten = defaultdict(list)
+        for id, record in known.items():
+            by_digest[record.digest][id] = record
+            if record.creator == Creator.INDEX and record.digest not in self._pictures:
+                overwritten[record.source].append(id)
+        plans = []
+        for picture in pictures:
+            outdated = [id for path in picture.files for id in overwritten.get(path, ())]
+            if entries := by_digest.get(picture.digest):
+                plans.append(self._plan_known(picture, entries, outdated))
+            elif picture.digest in erased:
+                plans.append(_Plan("erased", {}, [], outdated))
             else:
-                earlier = tables.ids_of_file(str(candidate.origin.source))
-                stale += earlier
-                report.updated += bool(earlier)
-                report.added += not earlier
-                codes.append(binarize(result))
-                entering.append(candidate)
-        if stale:
-            tables.delete(np.concatenate([tables.row(id) for id in stale]))
-        people, cameras = [c.file.person for c in entering], [c.file.camera for c in entering]
-        times, origins = [c.seconds for c in entering], [c.origin for c in entering]
-        tables.insert(Additions(people, cameras, times, origins, np.array(codes)))
+                record = self._revised(_BLANK._replace(digest=picture.digest), picture)
+                plans.append(_Plan("updated" if outdated else "added", {None: record}, [None], outdated))
+        return plans
 
+    def _plan_known(self, picture: _Picture, entries: dict[int, Record], outdated: list[int]) -> _Plan:
+        plan, changed = _Plan("unchanged", {}, [], outdated), bool(outdated)
+        for id, old in entries.items():
+            new = old if old.creator == Creator.ADD else self._revised(old, picture)
+            lacks_crop = self._keep_crops and old.crop is None and old.creator != Creator.ADD
+            if new != old or lacks_crop:
+                plan.records[id] = new
+                changed |= lacks_crop or new.entry(id) != old.entry(id)
+            if new.camera != old.camera or lacks_crop:  # an adapted model's codes depend on the camera
+                plan.to_encode.append(id)
+        return plan._replace(outcome="updated") if changed else plan
 
-def _is_current(tables: Tables, candidate: _Candidate) -> bool:
-    """Whether the gallery has this very picture, with every label asked for."""
-    ids = tables.ids_of_file(str(candidate.origin.source))
-    origin = tables.origin(ids[-1]) if ids else None
-    if origin is None or origin.digest != candidate.origin.digest:
-        return False
-    entry = tables.entries(tables.row(ids[-1]))[0]
-    candidate.inherit(entry, origin)
-    return (
-        clean(candidate.file.person or "") == (entry.person or "")
-        and camera_name(candidate.file.camera or "") == camera_name(entry.camera or "")
-        and from_seconds(candidate.seconds) == entry.time
-        and candidate.origin.crop == origin.crop
-    )
+    def _revised(self, record: Record, picture: _Picture) -> Record:
+        """The record with what this run says about its picture."""
+        if record.source not in picture.files and not is_intact(record.source, record.digest):
+            record = record._replace(source=next(iter(picture.files)))
+        if record.creator != Creator.INDEX:
+            return record
+        person, person_priority = self._label(record, picture, "person")
+        camera, camera_priority = self._label(record, picture, "camera")
+        if camera and record.camera and camera_name(camera) == camera_name(record.camera):
+            camera = record.camera
+        seconds = record.seconds if self._seconds is None else self._seconds
+        if self._file_times and math.isnan(seconds):  # copying a file changes its time
+            seconds = to_seconds(Path(str(record.source)).stat().st_mtime)
+        return record._replace(
+            person=person,
+            camera=camera,
+            seconds=seconds,
+            person_priority=person_priority,
+            camera_priority=camera_priority,
+        )
+
+    def _label(self, record: Record, picture: _Picture, kind: str) -> tuple[str | None, Priority]:
+        """The person or camera that the entry should have, and its priority."""
+        stored, priority = getattr(record, kind), getattr(record, f"{kind}_priority")
+        given = {path: file for path, file in picture.files.items() if getattr(file, f"{kind}_given")}
+        offered = Priority.GIVEN if given else Priority.GUESSED
+        claims = {path: as_name(getattr(file, kind)) for path, file in (given or picture.files).items()}
+        if not given:
+            claims = {path: label for path, label in claims.items() if label}
+        is_about_a_copy = not given and stored and record.source not in picture.files
+        if offered < priority or not claims or is_about_a_copy:
+            return stored, priority
+        if len(claims) > 1:  # a file says more about its picture than a link to it does
+            claims = {path: label for path, label in claims.items() if not Path(path).is_symlink()} or claims
+        labels = Counter(claims.values())
+        if stored in labels:
+            return stored, offered
+        if len(labels) > 1 and kind == "person":
+            self._disputed[picture.digest] = list({label: path for path, label in claims.items()}.values())
+            return None, offered
+        return labels.most_common(1)[0][0], offered
+
+    def _encode(self, records: list[Record], codes: _Codes, crops: _Crops) -> set[bytes]:
+        """Fill `codes` and `crops`, and return the digests of the pictures that cannot be read."""
+        pictures = [self._pictures[record.digest or b""] for record in records]
+        paths = [next(iter(picture.files.values())).path for picture in pictures]
+        results, failed = self._model.embed_each(paths, [record.camera for record in records]), set()
+        for record, picture, path, result in zip(records, pictures, paths, results, strict=True):
+            if not isinstance(result, ImageError) and not is_intact(path, picture.digest):
+                result = ImageError(f"{path} changed while it was being indexed; index it again")
+            if not isinstance(result, ImageError):
+                codes[picture.digest, record.camera] = binarize(result)
+                self._encoded.append(path)
+                if self._keep_crops:
+                    crops[picture.digest] = as_file(path)
+            elif picture.digest not in failed:
+                failed.add(picture.digest)
+                self._report.failed += [str(result).replace(path, f.path) for f in picture.files.values()]
+        return failed
+
+    def _carry_out(self, transaction: Transaction, plans: list[_Plan], codes: _Codes, crops: _Crops) -> None:
+        new, new_codes, changed, changed_codes = [], [], {}, {}
+        for plan in plans:
+            for id, record in plan.records.items():
+                record = record._replace(crop=crops.get(record.digest))
+                if id is None:
+                    new.append(record)
+                    new_codes.append(codes[record.digest, record.camera])
+                else:
+                    changed[id] = record
+                    if id in plan.to_encode:
+                        changed_codes[id] = codes[record.digest, record.camera].tobytes()
+        transaction.update(changed)
+        transaction.set_codes(changed_codes)
+        transaction.insert(new, np.array(new_codes))
+        transaction.delete([id for plan in plans for id in plan.outdated])
+        if self._restore:
+            transaction.set_tombstones([record.digest for record in new if record.digest], erased=False)

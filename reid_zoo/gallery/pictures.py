@@ -1,49 +1,177 @@
-"""Where an entry's picture came from, and getting it back for a page or a new model."""
+"""Pictures on their way into a gallery, and getting them back for a page or a new model."""
 
 import hashlib
+import io
+import logging
+import math
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from reid_zoo.data.images import ImageSource
-from reid_zoo.errors import ImageError
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from reid_zoo.codes import Embeddings
+from reid_zoo.data.cameras import list_with_cameras
+from reid_zoo.data.images import FORMATS, Images, ImageSource, as_file, describe, list_images
+from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.gallery.entries import Box
-from reid_zoo.retrieval.frames import crop_boxes
+from reid_zoo.gallery.entries import Record
+from reid_zoo.gallery.times import Times, seconds_per_image
+from reid_zoo.progress import track
+from reid_zoo.retrieval.frames import as_boxes, check_corners, crop_boxes
+from reid_zoo.zoo.interface import ImageEncoder, Labels, per_image
+
+logger = logging.getLogger(__name__)
+
+OnError = Callable[[int, ImageError], None]
+"""Takes an unreadable query's position and the reason."""
 
 
-class Origin(NamedTuple):
-    source: str | None = None
-    digest: bytes | None = None  # only where `source` is a file that was read; any other is mere text
-    box: Box | None = None
-    framed: bool = False  # the file is a whole frame, and `box` is the part that was encoded
-    crop: bytes | None = None
-    named_by_index: bool = False  # only then may indexing the file again change its person
-
-
-def locate(path: StrPath) -> str:
+def locate(path: StrPath, resolve: Callable[[Path], Path] = Path.resolve) -> str:
     """One name for a file, however its folder was reached. A linked file keeps its own name."""
-    return str(Path(path).parent.resolve() / Path(path).name)
+    return str(resolve((file := Path(path)).parent) / file.name)
 
 
 def digest_of(path: StrPath) -> bytes:
     try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()[:16]
+        with Path(path).open("rb", buffering=0) as file:
+            digest = hashlib.sha256()
+            while block := file.read(1 << 16):
+                digest.update(block)
+            return digest.digest()[:16]
     except OSError as error:
         raise ImageError(f"cannot read {path}: {error.strerror}") from error
 
 
-def origin_of(image: ImageSource) -> Origin:
-    return Origin(locate(image), digest_of(image)) if isinstance(image, str | os.PathLike) else Origin()
+def is_intact(path: StrPath | None, digest: bytes | None) -> bool:
+    """Whether the file is there, with this content."""
+    try:
+        return path is not None and digest_of(path) == digest
+    except ImageError:
+        return False
 
 
-def recover(origin: Origin) -> ImageSource:
+def list_crops(images: Images, camera: Labels, bgr: bool) -> tuple[list[ImageSource], list[str | None]]:
+    """The images and their cameras: those given, or else those that files' names show."""
+    if camera is None:
+        return list_with_cameras(images, bgr)
+    crops = list_images(images, bgr)
+    return crops, per_image(camera, len(crops), "camera")
+
+
+def new_records(
+    count: int,
+    person: Labels,
+    camera: Labels,
+    time: Times,
+    box: ArrayLike | None = None,
+    source: Labels = None,
+    xywh: bool = False,
+    check_boxes: bool = True,
+) -> list[Record]:
+    """The labels of new entries. They are checked first, so that a mistake costs no encoding."""
+    boxes: list[Any] = [None] * count
+    if box is not None:
+        corners = as_boxes(box, xywh)
+        if check_boxes:
+            check_corners(corners)
+        boxes = [tuple(row) if all(map(math.isfinite, row)) else None for row in corners.tolist()]
+    if len(boxes) != count:
+        raise ReidError(f"there are {len(boxes)} boxes for {count} images; give one per image")
+    people, cameras = per_image(person, count, "person"), per_image(camera, count, "camera")
+    times, sources = seconds_per_image(time, count), per_image(source, count, "source")
+    return list(map(Record, people, cameras, times, boxes, sources))
+
+
+def with_pictures(
+    records: Sequence[Record], crops: Sequence[ImageSource], keep: bool, frame: ImageSource | None = None
+) -> list[Record]:
+    """Add the files that these crops, or else their `frame`, came from, and with `keep` the crops too."""
+
+    def file_of(image: ImageSource) -> tuple[str | None, bytes | None]:
+        return (locate(image), digest_of(image)) if isinstance(image, str | os.PathLike) else (None, None)
+
+    files = map(file_of, crops) if frame is None else [file_of(frame)] * len(crops)
+    return [
+        record._replace(
+            source=path or record.source,
+            digest=digest,
+            framed=frame is not None,
+            crop=as_file(crop) if keep else None,
+        )
+        for record, (path, digest), crop in zip(records, files, crops, strict=True)
+    ]
+
+
+def embed_queries(
+    model: ImageEncoder,
+    crops: Sequence[ImageSource],
+    cameras: Sequence[str | None],
+    on_error: OnError | None,
+    convert: Callable[[Embeddings], NDArray[Any]],
+) -> dict[int, NDArray[Any]]:
+    """The converted embeddings of the readable images, by position. It raises only if there are none."""
+    embeddings, errors = {}, {}
+    results = track(model.embed_each(crops, cameras), "encoding", total=len(crops), unit="image")
+    for position, result in enumerate(results):
+        if isinstance(result, ImageError):
+            errors[position] = result
+        else:
+            embeddings[position] = convert(result)
+    if errors and not embeddings:
+        raise errors[0]
+    for position, error in errors.items():
+        if on_error is None:
+            logger.warning("%s; that query has no results", error)
+        else:
+            on_error(position, error)
+    warn_of_whole_frames([crops[position] for position in embeddings])
+    return embeddings
+
+
+def warn_of_whole_frames(crops: Sequence[ImageSource]) -> None:
+    """A whole frame gets a code like any image, but that code describes the scene, not a person."""
+    frames = [(crop, size) for crop in crops if _is_frame(*(size := _size(crop)))]
+    if frames:
+        (crop, (width, height)), others = frames[0], len(frames) - 1
+        logger.warning(
+            "%s (%d x %d)%s looks like a whole frame, not a crop of one person; "
+            "cut people out with a detector, or give its boxes to `add_frame` or `encode_frame`",
+            describe(crop),
+            width,
+            height,
+            f", like {others:,} more," if others else "",
+        )
+
+
+def _is_frame(width: int, height: int) -> bool:
+    """People are two or three times as tall as wide. Frames lie flat, or are a phone's 9:16 or 3:4."""
+    return (width >= height and width >= 320) or (width >= 720 and height <= 1.8 * width)
+
+
+def _size(image: ImageSource) -> tuple[int, int]:
+    """Width and height, from a file's header alone."""
+    if isinstance(image, np.ndarray):
+        return image.shape[1], image.shape[0]
+    if isinstance(image, Image.Image):
+        return image.size
+    try:
+        with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image, formats=FORMATS) as opened:
+            return opened.size
+    except (OSError, KeyError):  # it has gone since it was encoded, or only a server can read it
+        return 0, 0
+
+
+def recover(record: Record) -> ImageSource:
     """The picture that was encoded: the kept crop, else its file if that has not changed since."""
-    if origin.crop is not None:
-        return origin.crop
-    if origin.source is None or origin.digest is None:
+    if record.crop is not None:
+        return record.crop
+    if record.source is None or record.digest is None:
         raise ImageError("it came from no file, and no crop was kept")
-    if digest_of(origin.source) != origin.digest:
-        raise ImageError(f"{origin.source} has changed since it was added; index it again")
-    return crop_boxes(origin.source, [origin.box])[0] if origin.framed and origin.box else origin.source
+    if digest_of(record.source) != record.digest:
+        raise ImageError(f"{record.source} has changed since it was added; index it again")
+    crop = crop_boxes(record.source, [record.box])[0] if record.framed and record.box else None
+    return record.source if crop is None else crop

@@ -1,18 +1,21 @@
 """Moving a gallery to another model, all at once or not at all."""
 
-import numpy as np
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
-from reid_zoo.codes import Codes, binarize
+from reid_zoo.codes import binarize
 from reid_zoo.errors import ImageError, ReidError
-from reid_zoo.gallery.entries import Entry, Filter
-from reid_zoo.gallery.pictures import Origin, recover
-from reid_zoo.gallery.store import Store
-from reid_zoo.gallery.tables import Rows, Tables
+from reid_zoo.gallery.entries import Entry, Filter, Record
+from reid_zoo.gallery.pictures import recover
+from reid_zoo.gallery.store import Transaction
 from reid_zoo.progress import track
 from reid_zoo.zoo.interface import ImageEncoder
 
 Lost = list[tuple[Entry, str]]
 """Entries that cannot be encoded again, each with the reason."""
+
+_BATCH = 2048
+_FEW = 8  # a gallery that keeps growing never stands still, so the last few are encoded during the swap
 
 
 class ReencodeError(ReidError):
@@ -26,61 +29,63 @@ class ReencodeError(ReidError):
 
 
 class Reencoding:
-    """The gallery stays in use while its pictures are encoded; then one transaction swaps model and codes."""
+    """The gallery stays in use during `prepare`; then `swap` changes model and codes in one transaction."""
 
-    def __init__(self, store: Store, model: ImageEncoder, drop_missing: bool) -> None:
-        self._store, self._model, self._drop_missing = store, model, drop_missing
+    def __init__(self, model: ImageEncoder, drop_missing: bool) -> None:
+        self._model, self._drop_missing = model, drop_missing
         self._codes: dict[int, bytes] = {}
-        self._lost: Lost = []
-        self._last_id = 0
+        self._cameras: dict[int, str | None] = {}  # that the codes were made for
+        self._lost: dict[int, tuple[Entry, str]] = {}
 
-    def run(self) -> Lost:
-        with self._store.open() as tables:
-            size = tables.get("size")
-        with track(None, "re-encoding", total=size, unit="image") as bar:
-            while True:
-                with self._store.open() as tables:
-                    batch = self._next_batch(tables)
-                self._encode(batch)
-                bar.update(len(batch))
-                if len(batch) < 8:  # no need to wait for a gallery that keeps growing to stand still
-                    break
-        with self._store.open(write=True) as tables:
-            while batch := self._next_batch(tables):
-                self._encode(batch)
-            self._swap(tables)
-        self._store.fingerprint = self._model.fingerprint
-        return self._lost
+    def prepare(self, read: Callable[[], AbstractContextManager[Transaction]]) -> None:
+        """Encode the entries' pictures, and then those of the entries that were added meanwhile."""
+        last_id = 0
+        while True:
+            with read() as transaction:
+                ids = transaction.select(Filter())
+            ids = ids[ids > last_id]
+            with track(None, "re-encoding", total=len(ids), unit="image") as bar:
+                for start in range(0, len(ids), _BATCH):
+                    with read() as transaction:
+                        records = transaction.records(ids[start : start + _BATCH], crops=True)
+                    self._encode(records)
+                    bar.update(len(records))
+            if len(ids) < _FEW:
+                return
+            last_id = int(ids[-1])
 
-    def _next_batch(self, tables: Tables) -> list[tuple[Entry, Origin]]:
-        entries = [entry for rows, _ in tables.chunks(self._last_id, 8) for entry in tables.entries(rows)]
-        self._last_id = entries[-1].id if entries else self._last_id
-        return [(entry, tables.origin(entry.id) or Origin()) for entry in entries]
+    def swap(self, transaction: Transaction) -> Lost:
+        """Catch up with what others have added, moved, relabelled or removed, and store the codes."""
+        ids = transaction.select(Filter()).tolist()
+        still = transaction.records(self._lost).items()  # one that has moved gets another try
+        self._lost = {id: self._lost[id] for id, record in still if record.source == self._lost[id][0].source}
+        for start in range(0, len(ids), _BATCH):
+            records = transaction.records(ids[start : start + _BATCH])
+            due = [id for id, record in records.items() if self._is_due(id, record)]
+            self._encode(transaction.records(due, crops=True))
+        lost = [self._lost[id] for id in sorted(self._lost)]
+        if lost and not self._drop_missing:
+            raise ReencodeError(lost)
+        transaction.delete(self._lost)
+        transaction.set_codes({id: self._codes[id] for id in ids if id not in self._lost})
+        transaction.set_model(self._model)
+        return lost
 
-    def _encode(self, batch: list[tuple[Entry, Origin]]) -> None:
-        entries, pictures = [], []
-        for entry, origin in batch:
+    def _is_due(self, id: int, record: Record) -> bool:
+        return id not in self._lost and (id not in self._codes or self._cameras[id] != record.camera)
+
+    def _encode(self, records: dict[int, Record]) -> None:
+        pictures = {}
+        for id, record in records.items():
             try:
-                pictures.append(recover(origin))
-                entries.append(entry)
+                pictures[id] = recover(record)
             except ImageError as error:
-                self._lost.append((entry, str(error)))
+                self._lost[id] = record.entry(id), str(error)
         if self._lost and not self._drop_missing:
             return  # it will be refused; only the list of what is missing still matters
-        results = self._model.embed_each(pictures, [entry.camera for entry in entries])
-        for entry, result in zip(entries, results, strict=True):
+        results = self._model.embed_each(list(pictures.values()), [records[id].camera for id in pictures])
+        for id, result in zip(pictures, results, strict=True):
             if isinstance(result, ImageError):
-                self._lost.append((entry, str(result)))
+                self._lost[id] = records[id].entry(id), str(result)
             else:
-                self._codes[entry.id] = binarize(result).tobytes()
-
-    def _swap(self, tables: Tables) -> None:
-        def recoded(rows: Rows, *_: object) -> tuple[Rows, Codes]:
-            return rows, np.frombuffer(b"".join(self._codes[id] for id in rows["id"].tolist()), np.uint8)
-
-        if self._lost and not self._drop_missing:
-            raise ReencodeError(self._lost)
-        tables.delete(tables.select(Filter(ids=[entry.id for entry, _ in self._lost])))
-        tables.rewrite(tables.rows(), recoded)
-        tables.set_model(self._model)
-        tables.set(removals=tables.get("removals") + 1)  # the old codes
+                self._codes[id], self._cameras[id] = binarize(result).tobytes(), records[id].camera

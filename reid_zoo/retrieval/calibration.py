@@ -1,5 +1,6 @@
 """Which distance means "the same person": thresholds fitted to a false-match rate on labelled images."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes, hamming_distances
 from reid_zoo.zoo.interface import Label, Labels, per_image
 
+logger = logging.getLogger(__name__)
+
 FORMAT = 1
 FALSE_MATCH_RATE = 0.01
 MIN_PEOPLE = 5
@@ -21,6 +24,7 @@ GALLERY_SIZES = tuple(step * 10**power for power in range(10) for step in (1, 2,
 
 _MARGIN = 1.645  # standard errors: a one-sided 95% bound
 _EVIDENCE = 10  # a rate is measured once this many pairs of people are confused; below, it is extrapolated
+_NAMED_COPIES = 20  # so many pictures filed under two people are named; the rest are counted
 
 Curve = NDArray[np.float64]
 """A value for every threshold from 0 to the number of bits."""
@@ -89,19 +93,52 @@ def calibrate(
     cameras: Labels = None,
     false_match_rate: float = FALSE_MATCH_RATE,
     source: str = "labelled codes",
+    names: Sequence[str] | None = None,
 ) -> Calibration:
     """Fit thresholds on the codes of single images of people whom the model was not trained on.
 
     A stranger has a chance with each of a gallery's N entries, so each is allowed 1 / N of the rate.
+    A picture that is filed under two people would pass for a false match, so it is named and left out.
+
+    Args:
+        codes: Packed codes.
+        people: Each image's person, or None.
+        cameras: Each image's camera, or one for all.
+        false_match_rate: How often a stranger may be taken for anybody.
+        source: What to call the data.
+        names: What to call each image in a warning.
+
+    Returns:
+        The thresholds, with their measured error rates.
+
+    Raises:
+        ReidError: If there are too few people, or nobody has two images.
     """
     check_rate(false_match_rate)
     codes = as_codes(codes)
-    groups = sample_people(per_image(people, len(codes), "people"))
-    chosen = np.concatenate(groups)
-    seen_by = [camera_name(camera or "") for camera in per_image(cameras, len(codes), "cameras")]
-    views, sizes = np.array(seen_by)[chosen], np.array([len(group) for group in groups])
-    rate, bound, confused = _strangers(codes[chosen], sizes)
-    pair_distances, nearest = _same_person(codes[chosen], sizes, views)
+    labels = per_image(people, len(codes), "people")
+    seen_by = np.array([camera_name(camera or "") for camera in per_image(cameras, len(codes), "cameras")])
+    groups = sample_people(labels)
+    chosen, sizes = np.concatenate(groups), np.array([len(group) for group in groups])
+    pair_distances, nearest = _same_person(codes[chosen], sizes, seen_by[chosen])
+    # Saving a picture again changes a few bits, but far fewer than differ between one person's images.
+    copy_distance = min(codes.shape[1] * 8 / 32, np.median(pair_distances) / 4)
+    rate, bound, confused, twins = _strangers(codes[chosen], sizes, copy_distance)
+    copies = {int(chosen[image]): int(chosen[twin]) for image, twin in twins.items()}
+    kept = _without(copies, groups)
+    # Where hardly anything would be left, the fault is the model's, and the thresholds should say so.
+    if copies and len(kept) >= MIN_PEOPLE and max(map(len, kept)) > 1:
+        _name_copies(copies, labels, names)
+        left = np.concatenate(kept)
+        return calibrate(
+            codes[left],
+            [labels[image] for image in left],
+            seen_by[left],
+            false_match_rate,
+            source,
+            [names[image] if names else f"image {image}" for image in left],
+        )
+    views = seen_by[chosen]
     anchor = int(np.searchsorted(confused, _EVIDENCE))
     curve = _extrapolate(bound, confused, anchor)
     thresholds = np.searchsorted(curve, false_match_rate / np.array(GALLERY_SIZES), "right") - 1
@@ -140,24 +177,54 @@ def sample_people(people: Sequence[Label]) -> list[NDArray[np.intp]]:
     return groups
 
 
-def _strangers(codes: Codes, sizes: NDArray[np.intp]) -> tuple[Curve, Curve, Curve]:
+def _without(copies: Mapping[int, int], groups: list[NDArray[np.intp]]) -> list[NDArray[np.intp]]:
+    """Each person's other images. A sample with several copies hides more, so it is dropped whole."""
+    kept = []
+    for group in groups:
+        rest = np.array([image for image in group.tolist() if image not in copies], np.intp)
+        if len(rest) and not (len(group) == MAX_PER_PERSON and len(rest) < len(group) - 3):
+            kept.append(rest)
+    return kept
+
+
+def _name_copies(copies: Mapping[int, int], people: Sequence[Label], names: Sequence[str] | None) -> None:
+    def describe(image: int) -> str:
+        return f"{names[image] if names else f'image {image}'} of {people[image]!r}"
+
+    pairs = sorted({(min(pair), max(pair)) for pair in copies.items()})
+    for first, second in pairs[:_NAMED_COPIES]:
+        logger.warning(
+            "Leaving out a picture filed under two people: %s and %s", describe(first), describe(second)
+        )
+    if len(pairs) > _NAMED_COPIES:
+        logger.warning("Leaving out %d more such pictures", len(pairs) - _NAMED_COPIES)
+
+
+def _strangers(
+    codes: Codes, sizes: NDArray[np.intp], copy_distance: float
+) -> tuple[Curve, Curve, Curve, dict[int, int]]:
     """The false-match rate of pairs, an upper bound for new people, and the pairs of people confused.
 
+    Last come the images within `copy_distance` of a stranger's, each with the nearest such image.
     Images of one person are far from independent, so the standard error comes from how people differ.
     """
     length, starts = codes.shape[1] * 8 + 1, np.cumsum(sizes) - sizes
     pairs = sizes * (len(codes) - sizes.astype(float))
     matched, squares, products, confused = np.zeros((4, length))
+    twins = {}
     for person, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         distances = hamming_distances(codes[start : start + size], codes)
         distances[:, start : start + size] = length  # no strangers
         within = np.bincount(distances.ravel())[:length].cumsum(dtype=float)
         matched, squares, products = matched + within, squares + within**2, products + within * pairs[person]
-        confused += np.bincount(np.minimum.reduceat(distances.min(axis=0), starts))[:length].cumsum() / 2
+        nearest = distances.min(axis=0)
+        for image in np.flatnonzero(nearest <= copy_distance).tolist():
+            twins[image] = int(start + distances[:, image].argmin())
+        confused += np.bincount(np.minimum.reduceat(nearest, starts))[:length].cumsum() / 2
     rate = matched / pairs.sum()
     spread = np.sqrt(np.maximum(squares - 2 * rate * products + rate**2 * (pairs**2).sum(), 0))
     relative_error = 2 * spread / np.maximum(matched, 1)  # 2, because each pair has two people
-    return rate, np.minimum(rate * np.exp(_MARGIN * relative_error), 1), confused
+    return rate, np.minimum(rate * np.exp(_MARGIN * relative_error), 1), confused, twins
 
 
 def _extrapolate(bound: Curve, confused: Curve, anchor: int) -> Curve:

@@ -92,7 +92,7 @@ def test_a_missing_network_gets_one_line(crop, tmp_path):
 
 def test_ctrl_c_stops_indexing_cleanly_and_the_next_run_does_the_rest(crop, tiny_model):
     for number in range(1, 6000):
-        os.link(crop, f"crops/{number}.jpg")
+        Path(f"crops/{number}.jpg").write_bytes(crop.read_bytes() + b"%d" % number)
     gallery = reid_zoo.Gallery("site.gallery", tiny_model)
     arguments = ["index", "crops", "--gallery", "site.gallery", "--no-labels", "--json"]
     program = (

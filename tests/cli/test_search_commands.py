@@ -59,10 +59,46 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
 
 def test_a_bad_image_sets_the_exit_status(tmp_path):
     (tmp_path / "people/p001/bad.jpg").write_text("no image")
-    shutil.copy("people/p001/c1_001.jpg", "people/p001/good.jpg")
+    draw_people("more", people=1, images=1, seed=1)[0].rename("people/p001/good.jpg")
     result = run("index", "people", "-g", "g", "--json", status=1)
     assert "bad.jpg" in result.stderr
     assert json.loads(result.stdout).items() >= {"added": 1, "unchanged": 24, "failed": 1}.items()
+
+
+@pytest.mark.parametrize("command", ["search", "identify"])
+def test_an_unreadable_query_is_named_and_the_rest_are_answered(tmp_path, command):
+    (tmp_path / "people/p001/bad.jpg").write_text("no image")
+    result = run(command, "people/p001", "-g", "g", "--json", status=1)
+    assert "bad.jpg" in result.stderr
+    answers = [row for row in json.loads(result.stdout) if row.get("status") != "unreadable"]
+    nearest = [row.get("nearest") or row["results"][0] for row in answers]
+    assert [match["source"] for match in nearest] == [str(tmp_path / row["query"]) for row in answers]
+    assert len(answers) == 4
+
+
+def test_a_first_index_that_reads_nothing_leaves_no_gallery(tmp_path):
+    (tmp_path / "bad.jpg").write_text("no image")
+    run("index", "bad.jpg", "-g", "new", "--model", TINY, status=1)
+    assert not (tmp_path / "new").exists()
+    run("index", "bad.jpg", "people", "-g", "new", "--model", TINY, status=1)
+    assert answer("gallery", "info", "new")["entries"] == 24
+
+
+def test_index_reads_a_pattern_and_says_what_it_read(caplog):
+    caplog.set_level("INFO", "reid_zoo")
+    assert answer("index", "people", "-g", "g", "--pattern", "{camera}/{person}_*")["updated"] == 24
+    assert answer("gallery", "info", "g")["people"] == 2
+    assert "2 people" in caplog.text
+
+
+def test_erasing_can_be_tried_first_and_lasts_until_it_is_undone():
+    assert answer("gallery", "remove", "g", "--person", "p001", "--dry-run") == {
+        "would_remove": 4,
+        "entries": 24,
+    }
+    run("gallery", "remove", "g", "--person", "p001")
+    assert "--restore" in run("index", "people", "-g", "g").stderr
+    assert answer("index", "people", "-g", "g", "--restore").items() >= {"added": 4, "entries": 24}.items()
 
 
 def test_calibrating_a_model_or_a_gallery_turns_distances_into_answers():
@@ -94,9 +130,18 @@ def test_a_gallery_is_looked_after(tmp_path):
         ("search people -g typo", "there is no gallery typo"),
         ("search people -g g --html g", "end it in .html"),
         ("search people -g g --since noon", "is no time"),
-        ("index nowhere -g typo", "does not exist"),
+        (f"index nowhere -g typo --model {TINY}", "does not exist"),
+        (f"index people -g typo --time noon --model {TINY}", "is no time"),
+        (f"calibrate {TINY} people -g typo --rate 5", "a fraction"),
+        ("gallery remove typo --person p001", "there is no gallery typo"),
+        ("gallery remove g --before 202605311430", "is no time"),
+        ("gallery remove g --person p001 --person P002", "no person 'P002'; did you mean 'p002'"),
+        ("gallery remove g --person p01 --older-than 0d", "no person 'p01'"),
+        ("gallery remove g --entry 1 --entry 99", "no entry 99"),
+        ("gallery remove g --entry 1 --person p002", "other people"),
+        ("gallery label g ann --person p01", "no person 'p01'"),
         ("gallery remove g", "say which"),
-        ("gallery remove g --person p01", "no such entry or person"),
+        ("gallery remove g --person p01", "no person 'p01'"),
         ("gallery remove g --older-than 3m", "is no age"),
         ("gallery export g --out g", "the gallery itself"),
         ("gallery export g --out g.xlsx", "end its name in"),

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import stat
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import faiss
 import numpy as np
@@ -15,7 +15,7 @@ from sites import TINY, Mirror, bit_distances, crowd, random_codes
 from reid_zoo import Gallery, ImageError, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
-from reid_zoo.gallery import scanning
+from reid_zoo.gallery.sqlite import chunks, search
 from reid_zoo.retrieval.frames import encode_track
 
 
@@ -73,9 +73,9 @@ def test_one_bad_image_adds_nothing(gallery, crops):
 @pytest.mark.parametrize("way", ["file", "file, for many queries", "memory"])
 @pytest.mark.parametrize("per_person", [False, True])
 def test_filters_apply_before_the_top_k(gallery, way, per_person, monkeypatch):
-    monkeypatch.setattr(scanning, "_SLAB_CHUNKS", 2)
+    monkeypatch.setattr(chunks, "_SLAB_CHUNKS", 2)
     if way == "file, for many queries":
-        monkeypatch.setattr(scanning, "_WORTH_INDEXING", -1)
+        monkeypatch.setattr(search, "_WORTH_INDEXING", -1)
     codes, people = crowd(12, 100)
     number = np.arange(len(codes))
     names = [None if n % 97 == 0 else f"p{person}" for n, person in enumerate(people)]
@@ -145,13 +145,13 @@ def test_a_served_model_must_be_given_again_and_gets_the_cameras(tmp_path, crops
 
 def test_other_models_formats_and_files_are_refused_untouched(gallery, tmp_path, crops, tiny_model):
     newer = shutil.copy(gallery.path, tmp_path / "newer")
-    for path, statement in ((newer, "PRAGMA user_version = 2"), (tmp_path / "other", "CREATE TABLE t (x)")):
+    for path, statement in ((newer, "PRAGMA user_version = 3"), (tmp_path / "other", "CREATE TABLE t (x)")):
         with closing(sqlite3.connect(path)) as db:
             db.execute(statement)
     (tmp_path / "cut").write_bytes(gallery.path.read_bytes()[:20_000])
     cases = {
         gallery.path: "holds codes of tiny",
-        newer: "format 2",
+        newer: "format 3",
         tmp_path / "other": "no gallery",
         crops[0]: "no gallery",
         tmp_path / "cut": "damaged",
@@ -180,31 +180,114 @@ def test_pixels_are_stored_only_on_request(gallery, crops):
     assert (read_image(gallery.picture(2)) == read_image(crops[0])).all()
 
 
-def test_what_is_removed_is_gone_from_the_files(gallery, crops):
-    codes = random_codes(20_000)  # enough page splits that SQLite's secure_delete alone leaves names behind
-    order = np.random.default_rng(0).permutation(len(codes))
-    names = [f"{'public' if n % 2 else 'SECRET'}-{n}" for n in order]
-    secret = [name for name in names if name.startswith("SECRET")]
-    gallery.add_codes(codes, gallery.fingerprint, names, source=names)
-    Gallery(gallery.path, keep_crops=True).add(crops[0], secret[0], "SECRET camera")
-    assert gallery.remove(person=secret) == 10_001
-    assert list(gallery.path.parent.iterdir()) == [gallery.path]
-    content = gallery.path.read_bytes()
-    assert b"SECRET" not in content
-    assert crops[0].read_bytes()[700:760] not in content
-    assert [code.tobytes() in content for code in codes[:300]] == [n % 2 == 1 for n in order[:300]]
+def test_cameras_are_read_from_file_names_unless_given(tmp_path, crops, tiny_model):
+    gallery = Gallery(tmp_path / "g", served := Mirror(tiny_model))
+    gallery.add([crops[0], read_image(crops[1])])
+    gallery.add(crops[1], camera="gate")
+    gallery.search(crops[2])
+    gallery.identify(crops[1])
+    assert [entry.camera for entry in gallery.entries()] == ["c1", None, "gate"]
+    assert served.cameras_seen == ["c1", None, "gate", "c3", "c2"]
 
 
-def test_removal_by_age_counts_from_the_adding_where_there_is_no_time(gallery):
-    now = datetime.now(UTC)
-    gallery.add_codes(
-        random_codes(3), gallery.fingerprint, time=[now - timedelta(40), now - timedelta(5), None]
-    )
-    assert gallery.remove(older_than=timedelta(30)) == 1
-    assert gallery.remove(person=[]) == gallery.remove(ids=[1, 99]) == 0
-    with pytest.raises(ReidError, match="say which"):
-        gallery.remove()
-    assert gallery.remove(older_than=timedelta(0)) == 2
+def test_missing_values_from_a_table_are_no_labels(gallery, crops):
+    gallery.add(crops[:2], ["ann", np.nan], time=[np.datetime64("NaT"), 5])
+    assert [(e.person, e.time and e.time.timestamp()) for e in gallery.entries()] == [
+        ("ann", None),
+        (None, 5),
+    ]
+
+
+def test_every_call_on_arrays_takes_opencv_s_order(gallery, crops):
+    rgb = read_image(crops[0])
+    gallery.keep_crops = True
+    gallery.add(rgb[..., ::-1], "ann", bgr=True)
+    assert (read_image(gallery.picture(1)) == rgb).all()
+    assert gallery.search(rgb[..., ::-1])[0][0].distance > 0
+    assert gallery.search(rgb[..., ::-1], bgr=True)[0][0].distance == 0
+    assert gallery.search([rgb[..., ::-1]] * 2, pool="mean", bgr=True)[0][0].distance == 0
+    assert gallery.identify(rgb[..., ::-1], bgr=True)[0].nearest.distance == 0
+
+
+def test_a_box_off_the_frame_costs_no_other_and_shifts_no_label(gallery, crops):
+    rows = [
+        (700, 0, 50, 90, 0.4, 0),
+        (0, 0, 64, 128, 0.9, 0),
+        (30, 0, 0, 90, 0.3, 0),
+        (2, 4, 60, 100, 0.8, 0),
+    ]
+    assert gallery.add_frame(read_image(crops[0]), rows, list("abcd"), xywh=True) == [None, 1, None, 2]
+    assert [(e.person, e.box) for e in gallery.entries()] == [("b", (0, 0, 64, 128)), ("d", (2, 4, 62, 104))]
+
+
+def test_a_whole_frame_given_as_a_crop_is_warned_about(gallery, crops, tmp_path, caplog):
+    Image.new("RGB", (640, 360)).save(frame := tmp_path / "lobby.png")
+    gallery.add([*crops, np.zeros((1200, 450, 3), np.uint8)])
+    gallery.add_frame(frame, (0, 0, 600, 300))
+    assert "whole frame" not in caplog.text
+    for call in (gallery.index, gallery.add, gallery.search, gallery.identify):
+        caplog.clear()
+        call([crops[0], frame])
+        assert "lobby.png (640 x 360) looks like a whole frame" in caplog.text
+
+
+def test_an_unreadable_query_costs_no_other(gallery, crops, caplog):
+    gallery.add(crops, "ann")
+    queries = [crops[1], b"no image", crops[2]]
+    assert [[match.id for match in found] for found in gallery.search(queries, 1)] == [[2], [], [3]]
+    assert "image 1" in caplog.text
+    assert gallery.search(queries, pool="mean") == gallery.search(crops[1:3], pool="mean")
+    assert [answer.status for answer in gallery.identify(queries)][:2] == ["uncalibrated", "unreadable"]
+    with pytest.raises(ImageError):
+        gallery.search(b"no image")
+
+
+@pytest.mark.parametrize("added_since", [0, 1, 3])
+def test_an_open_gallery_follows_a_file_restored_from_a_copy(gallery, tmp_path, added_since):
+    codes = random_codes(6)
+    gallery.add_codes(codes[0], gallery.fingerprint, "ann")
+    shutil.copy(gallery.path, tmp_path / "backup")
+    gallery.add_codes(codes[1:3], gallery.fingerprint, "bob")
+    gallery.preload()
+    shutil.copy(tmp_path / "backup", gallery.path)
+    Gallery(gallery.path).add_codes(codes[3 : 3 + added_since], gallery.fingerprint, "cy")
+    assert gallery.search_codes(codes) == Gallery(gallery.path).search_codes(codes)
+
+
+@pytest.mark.parametrize("call", ["add", "index", "search"])
+def test_a_call_that_reencoding_overtakes_uses_the_new_model(tmp_path, crops, tiny_model, call):
+    class Overtaken(Mirror):
+        fingerprint, due = "0" * 64, False
+
+        def embed_each(self, sources, cameras):
+            if self.due:
+                gallery.reencode(Mirror(tiny_model))
+            return (-embedding for embedding in super().embed_each(sources, cameras))
+
+    gallery = Gallery(tmp_path / "g", old := Overtaken(tiny_model))
+    gallery.add(crops[0])
+    old.due = True
+    if call == "search":
+        assert gallery.search(crops[0])[0][0].distance == 0
+    else:
+        getattr(gallery, call)(crops[1])
+        assert [(m[0].id, m[0].distance) for m in gallery.search(crops[:2])] == [(1, 0), (2, 0)]
+
+
+def test_reencoding_catches_up_with_what_others_do_meanwhile(gallery, crops, tiny_model):
+    class Slow(Mirror):
+        def embed_each(self, sources, cameras):
+            if not self.cameras_seen:
+                other = Gallery(gallery.path)
+                other.index(crops[0], camera="gate")
+                other.remove(2)
+                other.add(crops[5], camera="door")
+            return super().embed_each(sources, cameras)
+
+    gallery.index(crops[:2])
+    gallery.reencode(new := Slow(tiny_model))
+    assert new.cameras_seen == ["c1", "c2", "gate", "door"]
+    assert [(m[0].id, m[0].distance) for m in gallery.search([crops[0], crops[5]])] == [(1, 0), (3, 0)]
 
 
 def test_reencoding_keeps_ids_and_labels(gallery, crops, tiny_model, tmp_path):

@@ -79,6 +79,32 @@ def test_a_lock_held_too_long_is_named(tmp_path, tiny_model):
             len(gallery)
 
 
+def test_a_child_forked_during_another_thread_s_search_can_search_and_add(tmp_path, tiny_model):
+    gallery = Gallery(tmp_path / "g", tiny_model)
+    gallery.add_codes(random_codes(500), gallery.fingerprint)
+    script = """
+import os, signal, sys, threading, numpy as np, reid_zoo
+gallery, code = reid_zoo.Gallery(sys.argv[1], timeout=20), np.zeros(32, np.uint8)
+inside, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+
+def hold():
+    with gallery._transaction():
+        inside.set()
+        forking.wait()
+
+threading.Thread(target=hold).start()
+inside.wait()
+if not os.fork():
+    signal.alarm(60)
+    gallery.add_codes(code, gallery.fingerprint)
+    print(gallery.search_codes(code, 1)[0][0].id, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run_python(script, gallery.path) == "501\n"
+
+
 def test_one_search_loads_neither_numba_nor_tensorflow(tmp_path, tiny_model):
     gallery = Gallery(tmp_path / "g", tiny_model)
     gallery.add_codes(random_codes(20_000), gallery.fingerprint)

@@ -1,5 +1,6 @@
 import os
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -25,21 +26,99 @@ def gallery(tmp_path, tiny_model):
 
 def test_only_what_is_new_or_changed_is_encoded(gallery, folder, tmp_path):
     assert gallery.index(folder) == IndexReport(added=6)
-    shutil.copy(folder / "p001/c1_001.jpg", folder / "p002/c2_002.jpg")
-    shutil.copy(folder / "p001/c1_001.jpg", folder / "p003/new.jpg")
+    changed, new = draw_people(tmp_path / "more", people=1, images=2, seed=1)
+    changed.rename(folder / "p002/c2_002.jpg")
+    new.rename(folder / "p003/new.jpg")
     os.utime(folder / "p003/c1_001.jpg", (5, 5))
     (tmp_path / "link").symlink_to(folder)
     assert gallery.index(tmp_path / "link") == IndexReport(added=1, updated=1, unchanged=5)
     assert len(gallery.model.cameras_seen) == 8
-    assert [match.distance == 0 for match in gallery.search(folder / "p003/new.jpg")[0]] == [
-        1,
-        1,
-        1,
-        0,
-        0,
-        0,
-        0,
+    assert [entry.id for entry in gallery.entries()] == [1, 2, 3, 5, 6, 7, 8]
+
+
+def test_entries_follow_their_files_and_are_not_encoded_again(gallery, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(indexing, "STEP", 1)
+    gallery.index(folder)
+    gallery.label("Ann", people="p001")
+    moved = folder.rename(tmp_path / "moved")
+    for old, new in (("p002", "x"), ("p003", "p002"), ("x", "p003")):  # these two swap their paths
+        (moved / old).rename(moved / new)
+    assert gallery.index(moved) == IndexReport(updated=6)
+    assert [(entry.id, entry.person) for entry in gallery.entries()][::2] == [
+        (1, "Ann"),
+        (3, "p003"),
+        (5, "p002"),
     ]
+    assert all(gallery.picture(entry.id) for entry in gallery.entries())
+    assert len(gallery.model.cameras_seen) == 6
+
+
+@pytest.mark.parametrize("copy", [shutil.copy, os.link, os.symlink])
+def test_copies_and_links_add_no_entry_and_change_no_label(gallery, folder, tmp_path, copy):
+    gallery.index(folder)
+    before = gallery.entries()
+    for person, name in (("p001", "best"), ("p002", "worst")):
+        shutil.copytree(folder / person, tmp_path / "sorted" / name, copy_function=copy)
+    assert gallery.index(tmp_path / "sorted") == IndexReport(unchanged=4)
+    assert gallery.index([tmp_path / "sorted", folder]) == IndexReport(unchanged=6, copies=4)
+    assert gallery.entries() == before
+
+
+def test_a_picture_filed_under_two_people_gets_neither(gallery, folder, caplog):
+    shutil.copy(folder / "p001/c1_001.jpg", folder / "p002/c1_misfiled.jpg")
+    (folder / "p001/c1_link.jpg").symlink_to(folder / "p003/c1_001.jpg")
+    assert gallery.index(folder) == IndexReport(added=6, copies=2)
+    assert "c1_misfiled.jpg" in caplog.text
+    assert [entry.person for entry in gallery.entries()] == [None, "p003", "p001", "p002", "p002", "p003"]
+    assert gallery.index(folder) == IndexReport(unchanged=6, copies=2)
+
+
+def test_indexing_never_touches_what_add_made(gallery, folder, tmp_path):
+    gallery.keep_crops, latest = True, tmp_path / "latest.jpg"
+    for person in ("p001", "p002", "p003"):
+        gallery.add(shutil.copy(folder / person / "c1_001.jpg", latest), person.upper())
+    before = gallery.entries()
+    assert gallery.index(latest, "other", "c9", time=5) == IndexReport(unchanged=1)
+    assert gallery.index(shutil.copy(folder / "p001/c2_002.jpg", latest)) == IndexReport(added=1)
+    assert gallery.entries()[:3] == before
+    assert gallery.picture(1) == (folder / "p001/c1_001.jpg").read_bytes()
+
+
+def test_given_labels_and_deliberate_blanks_outrank_guesses(gallery, folder):
+    gallery.index(folder / "p001", "Ann", "lobby")
+    gallery.index(folder / "p002", labels=False)
+    gallery.index(folder)
+    labels = [(entry.person, entry.camera) for entry in gallery.entries()]
+    assert labels[::2] == [("Ann", "lobby"), (None, "c1"), ("p003", "c1")]
+    gallery.label(None, people="p003")
+    gallery.index(folder, labels=True)
+    assert gallery.people() == ["p001", "p002"]
+
+
+def test_relabelling_keeps_id_time_and_age_and_encodes_for_the_new_camera(gallery, folder):
+    gallery.index(folder / "p001", time=5)
+    gallery.index(folder)
+    between = datetime.now(UTC)
+    assert gallery.index(folder, "all", "c9") == IndexReport(updated=6)
+    assert gallery.model.cameras_seen[6:] == ["c9"] * 6
+    assert [(entry.id, bool(entry.time)) for entry in gallery.entries()] == [(n, n < 3) for n in range(1, 7)]
+    assert gallery.remove(before=between) == 6
+
+
+def test_crops_can_be_kept_later(gallery, folder):
+    gallery.index(folder)
+    gallery.keep_crops = True
+    assert (gallery.index(folder), gallery.index(folder)) == (
+        IndexReport(updated=6),
+        IndexReport(unchanged=6),
+    )
+    assert gallery.picture(1) == (folder / "p001/c1_001.jpg").read_bytes()
+
+
+def test_a_file_that_turns_unreadable_keeps_its_entry(gallery, folder):
+    gallery.index(folder)
+    (folder / "p001/c1_001.jpg").write_text("half written")
+    assert (len(gallery.index(folder).failed), len(gallery)) == (1, 6)
 
 
 def test_an_interrupted_run_resumes(gallery, folder, monkeypatch):
@@ -59,9 +138,9 @@ def test_an_interrupted_run_resumes(gallery, folder, monkeypatch):
 def test_bad_images_are_named_and_the_rest_go_in(gallery, folder):
     (folder / "p001/empty.jpg").touch()
     (folder / "p001/dangling.jpg").symlink_to("nowhere")
-    shutil.copy(folder / "p001/c1_001.jpg", folder / os.fsdecode(b"p001/caf\xe9.jpg"))
+    (folder / "p001/c1_001.jpg").rename(folder / os.fsdecode(b"p001/caf\xe9.jpg"))
     report = gallery.index(folder)
-    assert (report.added, len(report.failed)) == (7, 2)
+    assert (report.added, len(report.failed)) == (6, 2)
     assert "dangling.jpg" in report.failed[0]
     assert "empty.jpg" in report.failed[1]
     assert all(gallery.picture(entry.id) for entry in gallery.entries())

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -51,6 +52,29 @@ def test_the_recorded_error_rates_are_those_of_the_data():
     assert Calibration.from_dict(json.loads(json.dumps(calibration.to_dict()))) == calibration
 
 
+@pytest.mark.parametrize(("images", "flipped"), [(6, 0), (6, 3), (150, 0)])
+def test_a_person_filed_twice_is_named_and_left_out(images, flipped, caplog):
+    codes, people = crowd(20, images)
+    again = codes[:images].copy()
+    again[:, 0] ^= (1 << flipped) - 1  # as saving the pictures again would
+    calibration = calibrate(np.vstack([codes, again]), [*people, *["twin"] * images])
+    assert calibration.people == 19
+    assert abs(calibration.threshold() - calibrate(codes[images:], people[images:]).threshold()) <= 3
+    assert "'twin'" in caplog.text
+
+
+def test_a_misfiled_picture_is_named_by_its_file(folder, tiny_model, tmp_path, caplog):
+    data = shutil.copytree(folder, tmp_path / "data")
+    shutil.copy(data / "p001/c1_001.jpg", data / "p002/c1_misfiled.jpg")
+    gallery, paths = Gallery(tmp_path / "g", tiny_model), sorted(data.glob("*/*"))
+    gallery.add(paths, [path.parent.name for path in paths])
+    for source in (data, None):
+        caplog.clear()
+        assert gallery.calibrate(source).images == 63
+        assert "p001/c1_001.jpg" in caplog.text
+        assert "p002/c1_misfiled.jpg" in caplog.text
+
+
 def test_codes_that_are_all_alike_never_match():
     assert calibrate(np.zeros((20, 8), np.uint8), np.arange(20) // 2).threshold() == -1
 
@@ -67,6 +91,15 @@ def test_what_cannot_be_calibrated_is_explained(shape, rate, message):
 def test_people_whom_the_model_was_trained_on_are_left_out(folder, tiny_model):
     trained = tiny_model.with_card(trained_on=[{"dataset": folder.name, "people": ["p001", "p002"]}])
     assert calibrate_on(trained, folder).people == 14
+
+
+def test_a_pattern_says_how_to_read_the_labels(folder, tiny_model):
+    assert calibrate_on(tiny_model, folder, pattern="{person}/*_{camera}.jpg").cameras == (
+        "c1",
+        "c2",
+        "c3",
+        "c4",
+    )
 
 
 def test_compare_decides_only_when_calibrated_for_those_cameras(folder, tiny_model):

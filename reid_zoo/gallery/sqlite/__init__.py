@@ -1,0 +1,1 @@
+"""The store that keeps a gallery in one SQLite file."""

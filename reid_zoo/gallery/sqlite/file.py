@@ -1,0 +1,125 @@
+"""A gallery's SQLite file: creating it, refusing other files, and transactions.
+
+It uses SQLite's rollback journal, not WAL, so that a gallery at rest is one file, opens on a read-only
+disk, and leaves no removed entry in a log.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from reid_zoo.errors import ReidError
+from reid_zoo.files import StrPath
+from reid_zoo.gallery.sqlite.blobs import PAGE_SIZE
+from reid_zoo.gallery.sqlite.format1 import Format1Tables, migrate
+from reid_zoo.gallery.sqlite.search import Searcher
+from reid_zoo.gallery.sqlite.tables import Tables
+from reid_zoo.gallery.store import Store
+from reid_zoo.locks import fork_safe_lock
+from reid_zoo.zoo.interface import ImageEncoder
+
+FORMAT = 2
+APPLICATION_ID = int.from_bytes(b"reid")
+
+_SETTINGS = (
+    f"page_size = {PAGE_SIZE}",
+    "synchronous = EXTRA",
+    "fullfsync = ON",
+    "secure_delete = ON",
+    "temp_store = MEMORY",  # or SQLite would put personal data in the system's temporary folder
+)
+_CAUSES = {
+    sqlite3.SQLITE_FULL: "the disk is full; free some space and try again",
+    sqlite3.SQLITE_IOERR: "the disk is full or failing; free some space or check it",
+    sqlite3.SQLITE_BUSY: "another process keeps it locked; try again when that has finished",
+    sqlite3.SQLITE_NOTADB: "it is no gallery; choose another name, or the file that `index` wrote",
+    sqlite3.SQLITE_CORRUPT: "it is damaged; restore it from a copy, or index the images again",
+    sqlite3.SQLITE_READONLY: "it or its folder is read-only",
+    sqlite3.SQLITE_CANTOPEN: "it is missing, or you may not open it",
+}
+
+
+class SQLiteStore(Store):
+    """Each transaction has a connection of its own, which suits threads and forked processes alike."""
+
+    location: Path
+
+    def __init__(self, path: StrPath, first_model: Callable[[], ImageEncoder] | None, timeout: float) -> None:
+        """If there is no file, create it for `first_model()`, or refuse where that is None."""
+        self.location, self.created = Path(path).expanduser().resolve(), False
+        self._timeout, self._searcher = timeout, Searcher()
+        # Threads take turns: SQLite lets overlapping readers of one process starve the writer in another.
+        # A fork waits its turn too, as the child would inherit SQLite's belief that it holds a lock.
+        self._turn = fork_safe_lock()
+        if self.location.exists() and not self.location.is_file():
+            raise ReidError(f"{path} is not a file; a gallery is one file, such as site.gallery")
+        if first_model is None and not self.location.exists():
+            raise ReidError(f"there is no gallery {path}; make one: reid-zoo index IMAGES --gallery {path}")
+        if first_model is not None and self._is_blank():
+            self._create(first_model())
+
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator[Tables]:
+        with self._begin(write) as db:
+            is_current = self._format(db) == FORMAT
+            if write and not is_current:
+                migrate(db)
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+            yield (Tables if write or is_current else Format1Tables)(db, self._searcher)
+
+    def size_in_bytes(self) -> int:
+        return self.location.stat().st_size
+
+    def unload(self) -> None:
+        self._searcher = Searcher()
+
+    def discard_if_unused(self) -> None:
+        with self.transaction(write=True) as tables:
+            if tables.is_unused:
+                self.location.unlink()
+
+    def _is_blank(self) -> bool:
+        if not self.location.exists():
+            return True
+        with self._begin(write=False) as db:
+            db.execute("PRAGMA schema_version")  # rolls back a creation that was killed
+        return self.size_in_bytes() == 0
+
+    def _create(self, model: ImageEncoder) -> None:
+        self.location.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self.location.touch(0o600, exist_ok=False)
+        with self._begin(write=True) as db:
+            if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:  # or another process won
+                self.location.chmod(0o600)
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+                Tables(db, self._searcher).create(model)
+                self.created = True
+
+    def _format(self, db: sqlite3.Connection) -> int:
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise ReidError(f"cannot use {self.location}: {_CAUSES[sqlite3.SQLITE_NOTADB]}")
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise ReidError(
+                f"{self.location} has gallery format {version}, newer than {FORMAT}; upgrade reid_zoo"
+            )
+        return int(version)
+
+    @contextmanager
+    def _begin(self, write: bool) -> Iterator[sqlite3.Connection]:
+        address = f"{self.location.as_uri()}?mode=rw"
+        try:
+            with (
+                self._turn,
+                closing(sqlite3.connect(address, self._timeout, isolation_level=None, uri=True)) as db,
+            ):
+                for setting in _SETTINGS:
+                    db.execute(f"PRAGMA {setting}")
+                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield db
+                db.execute("COMMIT")  # closing without it rolls back
+        except sqlite3.DatabaseError as error:
+            cause = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, error)
+            raise ReidError(f"cannot use {self.location}: {cause}") from error

@@ -1,0 +1,130 @@
+"""Searching a file's codes: straight from the file at first, then from an index kept in step with it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reid_zoo.codes import Codes
+from reid_zoo.gallery.sqlite.chunks import NOBODY, ROW, Chunks, Mask, Rows
+from reid_zoo.hamming.distances import Neighbours, hamming_distances
+
+if TYPE_CHECKING:
+    from reid_zoo.hamming.index import HammingIndex
+
+_SMALL_SEARCH = 1 << 12  # comparisons, too few to be worth loading numba and an index
+_WORTH_INDEXING = 1 << 21  # comparisons that repay loading numba, beyond a first query's
+_MATCHES_AT_ONCE = 1 << 22
+
+
+class Contents(NamedTuple):
+    """The file, as one transaction sees it."""
+
+    chunks: Chunks
+    bits: int
+    size: int
+    revision: str  # changes with everything but an addition
+
+
+class Searcher:
+    """Used only inside a transaction, which also keeps other threads out."""
+
+    def __init__(self) -> None:
+        self._index: HammingIndex | None = None
+        self._rows: Rows = np.empty(0, ROW)  # a row per code in the index, then room for more
+        self._revision = ""
+        self._searched = False  # a first search may be the last, so it keeps nothing
+
+    def search(
+        self,
+        file: Contents,
+        codes: Codes,
+        k: int,
+        passes: Callable[[Rows], Mask] | None,
+        per_person: bool,
+        exact: bool,
+    ) -> tuple[list[tuple[Rows, list[int]]], int]:
+        """The rows and distances of each code's best k, and how many entries pass the filter."""
+        search: Callable[..., Neighbours]
+        if self._index is None and (file.size * len(codes) <= _SMALL_SEARCH or not self._searched):
+            rows, search = file.chunks.rows(), partial(_scan_file, file)
+        else:
+            index = self.load(file)
+            rows, search = self._rows[: len(index)], partial(index.search, exact=exact)
+        self._searched = True
+        allowed = None if passes is None else passes(rows)
+        running = len(rows) if allowed is None else int(np.count_nonzero(allowed))
+        results: list[tuple[Rows, list[int]]] = [(rows[:0], [])] * len(codes)
+        pending, depth = np.arange(len(codes) if running else 0), k * 16 if per_person else k
+        while len(pending):  # deeper and deeper, for queries whose nearest entries show too few people
+            depth, short = min(depth, running), []
+            for queries in np.array_split(pending, -(-len(pending) * depth // _MATCHES_AT_ONCE) or 1):
+                nearest = search(codes[queries], depth, allowed=allowed)
+                for query, near, places in zip(queries, *nearest, strict=True):
+                    best = (_first_of_each_person(rows[places]) if per_person else np.arange(depth))[:k]
+                    if len(best) < k and depth < running:
+                        short.append(query)
+                    else:
+                        results[query] = rows[places[best]], near[best].tolist()
+            pending, depth = np.array(short, np.intp), depth * 16
+        return results, running
+
+    def load(self, file: Contents) -> "HammingIndex":
+        """Catch up with the file: read what was added, or all of it after any other change."""
+        from reid_zoo.hamming.index import HammingIndex
+
+        if self._index is None or self._revision != file.revision or not self._is_continued_by(file):
+            self._index, self._revision, self._rows = HammingIndex(file.bits), file.revision, np.empty(0, ROW)
+        index = self._index
+        if file.size > len(self._rows):
+            known, self._rows = self._rows[: len(index)], np.empty(2 * file.size, ROW)
+            self._rows[: len(known)] = known
+        last_id = int(self._rows["id"][len(index) - 1]) if len(index) else 0
+        for rows, codes in file.chunks.read(last_id + 1):
+            new = slice(rows["id"].searchsorted(last_id, "right"), None)
+            self._rows[len(index) : len(index) + len(rows[new])] = rows[new]
+            index.add(codes[new])
+        return index
+
+    def _is_continued_by(self, file: Contents) -> bool:
+        """A file that was restored from a copy has the old revision, but not the entries added since.
+
+        If other entries have taken their ids, the time of adding tells them apart.
+        """
+        last = self._rows[: len(self._index or ())][-1:]
+        return file.chunks.rows(last["id"]).tobytes() == last.tobytes()
+
+
+def _first_of_each_person(rows: Rows) -> NDArray[np.intp]:
+    """An entry with no person counts as a person of its own."""
+    people = np.where(rows["person"] == NOBODY, -rows["id"], rows["person"])
+    return np.sort(np.unique(people, return_index=True)[1])
+
+
+def _scan_file(file: Contents, queries: Codes, depth: int, allowed: Mask | None) -> Neighbours:
+    """The distances and places of the `depth` nearest allowed entries, keeping no codes in memory."""
+    candidates = _search_index if file.size * (len(queries) - 1) > _WORTH_INDEXING else _measure_all
+    best, start = np.empty((len(queries), 0), np.int64), 0
+    for slab in file.chunks.code_slabs():
+        here = slice(start, start := start + sum(map(len, slab)))
+        wanted = np.ones(here.stop - here.start, bool) if allowed is None else allowed[here]
+        if wanted.any():
+            distances, places = candidates(slab, queries, depth, wanted)
+            best = np.hstack([best, distances * np.int64(file.size) + here.start + places])  # ties go by id
+            best = np.partition(best, min(depth, best.shape[1]) - 1, axis=1)[:, :depth]
+    return np.divmod(np.sort(best, axis=1), file.size)
+
+
+def _measure_all(slab: list[Codes], queries: Codes, depth: int, wanted: Mask) -> Neighbours:
+    places: NDArray[np.int64] = np.flatnonzero(wanted)
+    return np.hstack([hamming_distances(queries, codes) for codes in slab])[:, places], places
+
+
+def _search_index(slab: list[Codes], queries: Codes, depth: int, wanted: Mask) -> Neighbours:
+    from reid_zoo.hamming.index import HammingIndex
+
+    index = HammingIndex(queries.shape[1] * 8)
+    index.add(np.concatenate(slab))
+    return index.search(queries, min(depth, int(wanted.sum())), allowed=wanted)
