@@ -14,17 +14,32 @@ _held: list[Any] = []
 
 
 def fork_safe_lock() -> AbstractContextManager[Any]:
-    """A re-entrant lock that `os.fork` waits for. A thread that holds one must not make or take another."""
+    """A re-entrant lock that `os.fork` waits for."""
     with _registering:
         _locks.add(lock := threading.RLock())
     return lock
 
 
 def _acquire_all() -> None:
-    _registering.acquire()
+    """Wait for one lock at a time while holding no other, as its holder may need them."""
+    awaited = _registering
+    while True:
+        with awaited:
+            if (busy := _try_all()) is None:
+                return
+        awaited = busy
+
+
+def _try_all() -> Any:
+    """Take every lock, or else take none and return one that is busy."""
+    if not _registering.acquire(blocking=False):
+        return _registering
     for lock in list(_locks):
-        lock.acquire()
+        if not lock.acquire(blocking=False):
+            _release_all()
+            return lock
         _held.append(lock)
+    return None
 
 
 def _release_all() -> None:
