@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MODEL_HELP = "A zoo name, a saved folder, hf://owner/repo or a server's URL."
 ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP)]
 LocalModelArgument = Annotated[str, typer.Argument(help="A zoo name, a saved folder or hf://owner/repo.")]
-DATA_HELP = "A benchmark, a folder per person, or a CSV of path, person, camera."
+DATA_HELP = "A benchmark, a folder per person, or a CSV or list of path, person, camera."
 DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP)]
 PatternOption = Annotated[
     str | None,

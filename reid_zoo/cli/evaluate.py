@@ -9,6 +9,7 @@ from reid_zoo.cli.common import (
     DataArgument,
     JsonFlag,
     ModelArgument,
+    PatternOption,
     SeedOption,
     note,
     open_model,
@@ -49,6 +50,7 @@ def evaluate(
         str | None, typer.Option(metavar="MODEL", help="Leave out this model's training people too.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write a page of curves and ranked images.")] = None,
+    pattern: PatternOption = None,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -60,7 +62,7 @@ def evaluate(
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise ReidError(f"the report is a web page; give {report} a name that ends in .html")
-    encoder, dataset = open_model(model), open_dataset(data, variant)
+    encoder, dataset = open_model(model), open_dataset(data, variant, pattern)
     if camera_matrix and not any(cameras_of(dataset.records)):
         raise ReidError(f"{data} has no camera labels, so there is no camera matrix")
     evaluation = evaluate(
@@ -111,6 +113,7 @@ def split(
     data: DataArgument,
     out: Annotated[Path, typer.Option(help="The CSV to write. No image is copied.")],
     test_fraction: Annotated[float, typer.Option(help="The share of people to test on.")] = 0.5,
+    pattern: PatternOption = None,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -124,7 +127,7 @@ def split(
     if out.suffix.lower() != ".csv":
         raise ReidError(f"a split is written as a table; give {out} a name that ends in .csv")
     require_unused(out)
-    dataset = make_split(open_dataset(data), test_fraction, seed)
+    dataset = make_split(open_dataset(data, pattern=pattern), test_fraction, seed)
     write_table(dataset, out)
     counts = {role: census(records) for role, records in dataset.roles().items()}
     if as_json:

@@ -7,9 +7,16 @@ from typing import Any, ClassVar
 import tensorflow_datasets as tfds
 
 from reid_zoo.data.layouts import open_dataset
-from reid_zoo.data.records import Dataset, Records
+from reid_zoo.data.records import Dataset, Record, Records
 from reid_zoo.errors import ReidError
 from reid_zoo.progress import track
+
+TEXT_FEATURES = ("name", "person", "camera")
+
+
+def as_example(record: Record) -> dict[str, bytes]:
+    texts = {key: (getattr(record, key) or "").encode(errors="backslashreplace") for key in TEXT_FEATURES}
+    return {"image": record.encoded(), **texts}
 
 
 class ReidImages(tfds.core.GeneratorBasedBuilder):
@@ -22,7 +29,7 @@ class ReidImages(tfds.core.GeneratorBasedBuilder):
         super().__init__(**options)
 
     def _info(self) -> tfds.core.DatasetInfo:
-        text = {key: tfds.features.Text() for key in ("name", "person", "camera")}
+        text = {key: tfds.features.Text() for key in TEXT_FEATURES}
         return tfds.core.DatasetInfo(
             builder=self,
             description=type(self).__doc__,
@@ -43,10 +50,7 @@ class ReidImages(tfds.core.GeneratorBasedBuilder):
         }
 
     def _generate_examples(self, records: Records) -> Iterator[tuple[int, dict[str, bytes]]]:
-        for key, record in enumerate(track(records, "packing", unit="image")):
-            labels = {"name": record.name, "person": record.person, "camera": record.camera or ""}
-            texts = {field: label.encode(errors="backslashreplace") for field, label in labels.items()}
-            yield key, {"image": record.encoded(), **texts}
+        return enumerate(map(as_example, track(records, "packing", unit="image")))
 
 
 class _Benchmark(ReidImages, skip_registration=True):  # type: ignore[call-arg]

@@ -1,86 +1,123 @@
-"""A CSV of path, person and optionally camera and split, as spreadsheets save it."""
+"""Files that list images with their labels: a CSV, a plain list, or torchreid's `splits.json`."""
 
 import csv
 import io
+import json
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from reid_zoo.data.cameras import camera_in, camera_name
-from reid_zoo.data.labels import clean
-from reid_zoo.data.records import JUNK, Dataset, Record
+from reid_zoo.data.benchmarks import separate_sides
+from reid_zoo.data.cameras import camera_in, camera_name, is_camera
+from reid_zoo.data.images import SUFFIXES as IMAGE_SUFFIXES
+from reid_zoo.data.images import is_image_name
+from reid_zoo.data.known_layouts import read_known
+from reid_zoo.data.labels import ROLE_NAMES, clean, is_junk, is_unnamed, label_text, role_of
+from reid_zoo.data.records import Dataset, Record, build_dataset
 from reid_zoo.data.tree import common_folder
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged_private
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst", ".json")
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t| "
 _TITLE_ROWS = 30
 _HEADINGS = {  # in order of preference, without spaces and punctuation
-    "path": ("path", "imagepath", "imgpath", "filepath", "file", "filename", "imagename", "image", "img"),
+    "path": (
+        *("path", "imagepath", "imgpath", "filepath", "file", "filename", "imagename", "image", "img"),
+        *("imgname", "imagefile", "fname"),
+    ),
     "person": ("person", "personid", "pid", "identity", "personname", "label", "id", "name"),
-    "camera": ("camera", "cameraid", "cam", "camid", "cameraname"),
+    "camera": ("camera", "cameraid", "cam", "camid", "cameraname", "cid"),
     "split": ("split",),
 }
-_ROLES = {"train": "train", "query": "query", "gallery": "gallery", "test": "gallery", "val": "gallery"}
-_MISSING = ("", "n/a", "#n/a", "null", "-")
-_NO_CAMERA = (*_MISSING, "na", "nan", "none")  # Na and Nan are people's names as well
+_SPLIT_NAMES = {name for names in ROLE_NAMES.values() for name in names}
+_FEW_PEOPLE = 6  # so few labels could as well be cameras
 
 # A spreadsheet would run a cell that starts with one of these, unless a quote stands before it.
 _FORMULA = re.compile(r"'*[=+\-@]")
+_LEADING_PATH = re.compile(
+    rf"""^ *+([^"\n]+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))(?= )""", re.I | re.M
+)
 
-Row = tuple[int, list[str]]
+Line = tuple[int, list[str]]
+
+
+class Row(NamedTuple):
+    """One listed image. `person` is "" where the file names none."""
+
+    image: Path
+    person: str
+    camera: str | None
+    role: str
+    camera_given: bool
+
+
+def read_rows(path: Path, needed: tuple[str, ...] = ("path", "person")) -> list[Row]:
+    """Each image of a table, sorted by path. Without a camera column, cameras come from the images' names.
+
+    Args:
+        path: The table. Its paths are absolute, or relative to it.
+        needed: The columns that it must have.
+
+    Raises:
+        ReidError: If a column is missing, a labelled image is, or an image is labelled in two ways.
+    """
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ReidError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    listed = _read_json(text, path) if path.suffix.lower() == ".json" else _read_cells(text, path, needed)
+    rows: dict[tuple[Path, str], Row] = {}
+    first_places: dict[Path, tuple[str, Row]] = {}
+    for place, cells in listed:
+        where, person = f"{path}, {place}", _whole_number(clean(cells.get("person", "")))
+        image = _locate(path.parent, cells["path"])
+        if image is None:
+            if "person" in needed and (is_unnamed(person) or is_junk(person)):
+                continue
+            raise ReidError(
+                f"{where}: there is no image {cells['path']!r}; "
+                f"paths are absolute, or relative to {path.parent}"
+            )
+        role = _role(cells, where) if "person" in needed and not is_unnamed(person) else "train"
+        row = Row(image, person, _camera(cells, image), role, "camera" in cells)
+        first_place, first = first_places.setdefault(image, (place, row))
+        # A query may be in the gallery as well, but no image both trains and tests.
+        if (row.person, row.camera, role == "train") != (first.person, first.camera, first.role == "train"):
+            raise ReidError(f"{where}: {cells['path']} has other labels on {first_place}; keep one")
+        rows[image, role] = row
+    if not rows:
+        raise ReidError(f"{path} has no row with both a {' and a '.join(needed)}")
+    return sorted(rows.values(), key=lambda row: row.image.as_posix())
 
 
 def read_table(path: Path) -> Dataset:
-    """Paths are relative to the file. Without a camera column, cameras come from the images' names."""
-    rows: dict[Path, tuple[int, tuple[str, str | None, str]]] = {}
-    unlabelled = junk = 0
-    for line, cells in _read_cells(path, ("path", "person")):
-        where, person = f"{path}, line {line}", clean(cells["person"])
-        if person == JUNK:
-            junk += 1
-        elif person.lower() in _MISSING:
-            unlabelled += 1
-        else:
-            image = _find_image(path.parent, cells["path"], where)
-            labels = person, _camera(cells, image), _role(cells, where)
-            first_line, first_labels = rows.setdefault(image, (line, labels))
-            if labels != first_labels:
-                raise ReidError(f"{where}: {cells['path']} has other labels on line {first_line}; keep one")
-    if not rows:
+    """The data set that a table lists. It is named after the folder that holds all its images."""
+    rows = read_rows(path)
+    named = [row for row in rows if not (is_unnamed(row.person) or is_junk(row.person))]
+    if not named:
         raise ReidError(f"{path} has no row with both a path and a person")
-    if unlabelled:
-        logger.warning("%s: left out %d rows that name no person", path, unlabelled)
-    _check_leading_zeros(path, {labels[0] for _, labels in rows.values()})
-    root = common_folder([image.as_posix() for image in rows])
-    roles: dict[str, list[Record]] = {"train": [], "query": [], "gallery": []}
-    for image in sorted(rows, key=Path.as_posix):
-        person, camera, role = rows[image][1]
-        roles[role].append(Record(person, camera, image.as_posix()[len(root) :], image))
-    train, query, gallery = map(tuple, roles.values())
-    return Dataset(clean(Path(root).name) or path.stem, train, query, gallery, junk)
+    _check_leading_zeros(path, {row.person for row in named})
+    root = common_folder([row.image.as_posix() for row in named])
+    roles: dict[str, list[Record]] = {}
+    for image, person, camera, role, _ in rows:
+        roles.setdefault(role, []).append(Record(person, camera, image.as_posix().removeprefix(root), image))
+    dataset = build_dataset(clean(Path(root).name) or path.stem, roles, path)
+    # torchreid numbers its training people anew, from 0.
+    return separate_sides(dataset) if path.suffix.lower() == ".json" else dataset
 
 
 def read_cameras(path: Path) -> dict[Path, str | None]:
-    """Each image of a CSV of path and camera, with its camera. People are not needed."""
-    cameras: dict[Path, str | None] = {}
-    for line, cells in _read_cells(path, ("path", "camera")):
-        where = f"{path}, line {line}"
-        image = _find_image(path.parent, cells["path"], where)
-        if cameras.setdefault(image, camera := _camera(cells, image)) != camera:
-            raise ReidError(f"{where}: {cells['path']} has another camera on an earlier line; keep one")
-    if not cameras:
-        raise ReidError(f"{path} lists no images")
-    return dict(sorted(cameras.items()))
+    """Each image of a table of path and camera, with its camera. People are not needed."""
+    return {row.image: row.camera for row in read_rows(path, ("path", "camera"))}
 
 
 def write_table(dataset: Dataset, path: StrPath) -> None:
@@ -99,58 +136,152 @@ def write_table(dataset: Dataset, path: StrPath) -> None:
                 writer.writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
 
 
-def _read_cells(path: Path, needed: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:
+def _read_json(text: str, path: Path) -> list[tuple[str, dict[str, str]]]:
+    """The first split of torchreid's list of them. Where it lists a tracklet, each frame is an image."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ReidError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+        splits = json.loads(text)
+        split = splits[0] if isinstance(splits, list) else splits
+        listed = [
+            (f"{role} item {number}", {"path": _rebase(path.parent, name), "split": role} | labels)
+            for role in ROLE_NAMES
+            for number, (names, person, camera, *_) in enumerate(split[role], 1)
+            for labels in [{"person": label_text(person) or "", "camera": label_text(camera) or ""}]
+            for name in ([names] if isinstance(names, str) else names)
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ReidError(
+            f"{path} is not a split as torchreid writes it, with train, query and gallery lists of "
+            "[path, person, camera]; give the images' folder or a CSV"
+        ) from error
+    if isinstance(splits, list) and len(splits) > 1:
+        logger.warning("%s holds %d splits, and the first is read", path, len(splits))
+    return listed
+
+
+def _rebase(folder: Path, name: str) -> str:
+    """torchreid stores paths as they were where it ran, so the longest end of one that exists here counts."""
+    parts = name.replace("\\", "/").split("/")
+    ends = ("/".join(parts[start:]) for start in range(len(parts)))
+    return next((end for end in ends if os.path.isfile(folder / end)), name)  # noqa: PTH113
+
+
+def _read_cells(text: str, path: Path, needed: tuple[str, ...]) -> Iterator[tuple[str, dict[str, str]]]:
     try:
-        header, rows = _find_header(text, path, needed)
+        header, lines = _find_header(text, path, needed)
         columns = _columns(header)
-        for line, row in rows:
+        for number, row in lines:
+            where = f"{path}, line {number}"
             if any(row[len(header) :]):
-                raise ReidError(
-                    f"{path}, line {line}: it has more cells than the header; quote any with commas"
-                )
+                raise ReidError(f"{where}: it has more cells than the header; quote any with commas")
             cells = {
                 name: _unquote(row[index]) if index < len(row) else "" for name, index in columns.items()
             }
             if any("\n" in cell for cell in cells.values()):
-                raise ReidError(f"{path}, line {line}: a cell runs over several lines; is a quote left open?")
+                raise ReidError(f"{where}: a cell runs over several lines; is a quote left open?")
             if row != header:  # it repeats where files were joined
-                yield line, cells
+                yield f"line {number}", cells
     except csv.Error as error:
         raise ReidError(f"{path} cannot be read as a CSV: {error}") from error
 
 
-def _find_header(text: str, path: Path, needed: tuple[str, ...]) -> tuple[list[str], Iterator[Row]]:
-    """The right delimiter is the one that shows a header or, failing that, an image in the first cell."""
+def _find_header(text: str, path: Path, needed: tuple[str, ...]) -> tuple[list[str], Iterator[Line]]:
+    """The right delimiter is the one that shows a header or, failing that, an image in a cell of its own."""
     for delimiter in _DELIMITERS:
-        for _, row in islice(rows := _rows(text, delimiter), _TITLE_ROWS):
+        for _, row in islice(lines := _lines(text, delimiter, path.parent), _TITLE_ROWS):
             if set(needed) <= _columns(row).keys():
-                return row, rows
-    for delimiter in _DELIMITERS:
-        for _, row in islice(_rows(text, delimiter), 1):
-            header = list(_HEADINGS)[: len(row)]
-            if len(row) <= 3 and set(needed) <= set(header) and _locate(path.parent, row[0]):
-                return header, _rows(text, delimiter)
+                return row, lines
+    for delimiter in _DELIMITERS if "person" in needed else "":
+        top = [row for _, row in islice(_lines(text, delimiter, path.parent), _TITLE_ROWS)]
+        for start, row in enumerate(top):
+            images = [at for at, cell in enumerate(row) if is_image_name(_file_name(cell))]
+            if len(images) == 1 and len(row) > 1 and not re.search(r"[,;\t|]", "".join(row)):
+                if start and len(top[start - 1]) == len(row) and _columns(top[start - 1]):
+                    break  # a header that lacks a needed column
+                body = list(islice(_lines(text, delimiter, path.parent), start, None))
+                return _infer_header([row for _, row in body], images[0], path), iter(body)
     raise ReidError(f"{path} has no columns called {' and '.join(needed)}; name them in its first row")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
+def _infer_header(rows: Sequence[list[str]], path_column: int, path: Path) -> list[str]:
+    """Name the columns of a list without a header by what they hold."""
+    header = [""] * len(rows[0])
+    rows = [row for row in rows if len(row) >= len(header)]
+    columns = dict(enumerate(zip(*rows, strict=False)))
+    paths = [name.replace("\\", "/").split("/") for name in columns.pop(path_column)]
+    header[path_column] = "path"
+    for at, cells in list(columns.items()):
+        if not any(cells) or {cell.lower() for cell in cells} <= _SPLIT_NAMES:
+            header[at] = "split" if any(cells) else ""
+            del columns[at]
+    cameras = [at for at, cells in columns.items() if _are_cameras(cells, paths)]
+    people = [at for at in columns if at not in cameras]
+    if len(people) == 2 and not cameras:
+        first, second = (len(set(columns[at])) for at in people)
+        if first >= second or _are_people(columns[people[0]], paths):
+            cameras = [people.pop()]
+        elif _are_people(columns[people[1]], paths) or max(2 * first, _FEW_PEOPLE) <= second < len(rows):
+            cameras = [people.pop(0)]
+    if len(people) != 1 or len(cameras) > 1:
+        raise ReidError(
+            f"cannot tell which column of {path} is the person; name them in a first row, "
+            "such as: path person camera"
+        )
+    header[people[0]] = "person"
+    for at in cameras:
+        header[at] = "camera"
+    return header
+
+
+def _are_cameras(cells: Sequence[str], paths: Sequence[list[str]]) -> bool:
+    """Whether a column has cameras' names, or groups the images as the cameras in their paths do."""
+    named = [camera_in(parts[-2:]) for parts in paths]
+    return all(map(is_camera, set(cells))) or (
+        all(named) and _group_alike(cells, named) and not _are_people(cells, paths)
+    )
+
+
+def _are_people(cells: Sequence[str], paths: Sequence[list[str]]) -> bool:
+    """Whether a column repeats the folder that each image lies in, or groups them as a known layout does."""
+    if all(cell in parts[-2:-1] for cell, parts in zip(cells, paths, strict=True)):
+        return not all(map(is_camera, set(cells)))
+    return _group_alike(cells, [(read_known(parts) or [None])[0] for parts in paths])
+
+
+def _group_alike(first: Sequence[str], second: Sequence[str | None]) -> bool:
+    return 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
+
+
+def _lines(text: str, delimiter: str, folder: Path) -> Iterator[Line]:
+    def quoted(start: re.Match[str]) -> str:
+        return f'"{start[1]}"' if " " in start[1] and _locate(folder, start[1]) else start[0]
+
+    if delimiter == " ":  # a path may have spaces of its own
+        text = _LEADING_PATH.sub(quoted, text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
+            yield reader.line_num, cells[1:] if delimiter == " " and cells[0] == "#" else cells
 
 
 def _columns(row: list[str]) -> dict[str, int]:
     keys = [re.sub(r"[\W_]", "", cell).lower() for cell in row]
-    return {column: keys.index(n) for column, names in _HEADINGS.items() for n in names[::-1] if n in keys}
+    columns = {column: keys.index(n) for column, names in _HEADINGS.items() for n in names[::-1] if n in keys}
+    if "path" not in columns and "name" in keys and columns["person"] != keys.index("name"):
+        columns["path"] = keys.index("name")
+    return columns
+
+
+def _file_name(cell: str) -> str:
+    return re.split(r"[/\\]", cell)[-1]
 
 
 def _unquote(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def _whole_number(cell: str) -> str:
+    """pandas writes 1.0 in a column that has an empty cell."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", cell) if "." in cell else cell
 
 
 def _locate(folder: Path, cell: str) -> Path | None:
@@ -162,24 +293,15 @@ def _locate(folder: Path, cell: str) -> Path | None:
     return None
 
 
-def _find_image(folder: Path, cell: str, where: str) -> Path:
-    if image := _locate(folder, cell):
-        return image
-    raise ReidError(f"{where}: there is no image {cell!r}; paths are absolute, or relative to {folder}")
-
-
 def _camera(cells: dict[str, str], image: Path) -> str | None:
     if "camera" not in cells:
-        return camera_in((image.name, image.parent.name))
-    camera = clean(cells["camera"])
-    with suppress(ValueError, OverflowError):
-        if (number := float(camera)) == int(number):  # pandas writes 1.0 in a column with an empty cell
-            camera = str(int(number))
-    return None if camera.lower() in _NO_CAMERA else camera_name(camera)
+        return camera_in(image.parts[-2:])
+    camera = _whole_number(clean(cells["camera"]))
+    return None if is_unnamed(camera) or camera.lower() in ("na", "nan", "-1") else camera_name(camera)
 
 
 def _role(cells: dict[str, str], where: str) -> str:
-    if role := _ROLES.get(cells.get("split", "train").lower()):
+    if role := role_of(cells.get("split", "train")):
         return role
     raise ReidError(f"{where}: the split is {cells['split']!r}; expected train, query or gallery")
 

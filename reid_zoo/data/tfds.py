@@ -1,39 +1,59 @@
-"""Training examples through tensorflow-datasets, from a private cache that keeps no stale copies."""
+"""Training examples as a `tf.data.Dataset`: benchmarks through tensorflow-datasets, other data directly."""
 
 import hashlib
 import io
 import os
 import shutil
 import time
-import uuid
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import tensorflow as tf
 import tensorflow_datasets as tfds
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock
 
-from reid_zoo.data.builders import ReidImages
-from reid_zoo.data.records import Dataset, Records
+from reid_zoo.data.builders import TEXT_FEATURES, ReidImages, as_example
+from reid_zoo.data.records import BENCHMARKS, Dataset, Records
 from reid_zoo.errors import ReidError
 from reid_zoo.files import cache_dir
 
 KEEP_SECONDS = 7 * 24 * 3600
 
-# A lease is held until the process ends, and stops other runs from deleting a copy that this one reads.
-_leases: dict[Path, BaseFileLock] = {}
-
 
 def training_examples(dataset: Dataset) -> tf.data.Dataset:
-    """`dataset.train` in order, as {"image": encoded bytes, "name", "person", "camera" ("" for none)}."""
+    """The training images of a data set, in order.
+
+    A benchmark is packed once into a private cache. Any other data is read where it lies, and never copied.
+
+    Args:
+        dataset: What `open_dataset` returns.
+
+    Returns:
+        Examples with "image" (the encoded file), "name", "person" and "camera" ("" for none).
+
+    Raises:
+        ReidError: If the data set has no training images.
+    """
     if not dataset.train:
         raise ReidError(f"{dataset.name} has no training images")
+    if dataset.name in BENCHMARKS:
+        return _from_cache(dataset)
+    signature = dict.fromkeys(("image", *TEXT_FEATURES), tf.TensorSpec((), tf.string))
+    examples = tf.data.Dataset.from_generator(
+        lambda: map(as_example, dataset.train), output_signature=signature
+    )
+    return examples.apply(tf.data.experimental.assert_cardinality(len(dataset.train)))
+
+
+def _from_cache(dataset: Dataset) -> tf.data.Dataset:
     cache = cache_dir("tfds")
-    owner = hashlib.sha256(ascii(dataset.name).encode()).hexdigest()[:8]
-    copy = cache / f"{owner}-{_fingerprint(dataset.train)}"
+    copy = cache / f"{dataset.name}-{_fingerprint(dataset.train)}"
     with FileLock(cache / "lock"):  # workers on one machine wait for the first to prepare it
-        _lease(copy)
-        _delete_stale(cache, owner)
+        copy.mkdir(mode=0o700, exist_ok=True)
+        os.utime(copy)
+        for other in cache.glob("*-*"):
+            if time.time() - other.stat().st_mtime > KEEP_SECONDS:
+                shutil.rmtree(other)
         builder = ReidImages(dataset=Dataset(dataset.name, dataset.train), data_dir=copy)
         with redirect_stdout(io.StringIO()):
             tfds.disable_progress_bar()
@@ -56,30 +76,3 @@ def _fingerprint(records: Records) -> str:
         else:
             digest.update(record.encoded())
     return digest.hexdigest()[:24]
-
-
-def _lease(copy: Path) -> None:
-    copy.mkdir(mode=0o700, exist_ok=True)
-    os.utime(copy)
-    if copy not in _leases:
-        _leases[copy] = FileLock(copy / f"{uuid.uuid4().hex}.lease", thread_local=False)
-        _leases[copy].acquire()
-
-
-def _delete_stale(cache: Path, owner: str) -> None:
-    """Delete earlier copies of the same data set, and any copy that has lain unused for a week."""
-    for copy in cache.glob("*-*"):
-        stale = copy.name.startswith(owner) or time.time() - copy.stat().st_mtime > KEEP_SECONDS
-        if stale and not _in_use(copy):
-            shutil.rmtree(copy)
-
-
-def _in_use(copy: Path) -> bool:
-    for lease in copy.glob("*.lease"):
-        try:
-            with FileLock(lease, timeout=0):
-                pass
-        except Timeout:
-            return True
-        lease.unlink(missing_ok=True)
-    return False

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from itertools import takewhile
 from pathlib import Path
 
-from reid_zoo.data.images import ImageSource, find_images, is_hidden, is_image_name
+from reid_zoo.data.images import ImageSource, find_images, is_hidden, is_image_name, warn_unread
 from reid_zoo.errors import ReidError
 
 MAX_ZIP_BYTES = 4 * 2**30  # a zip file's images are held in memory
@@ -68,6 +68,7 @@ class Archive(Tree):
         if sum(member.file_size for member in self._members.values()) > MAX_ZIP_BYTES:
             raise ReidError(f"{path} holds over {MAX_ZIP_BYTES >> 30} GB; unpack it and give the folder")
         self.images = sorted(name for name in self._members if is_image_name(name.rpartition("/")[2]))
+        warn_unread(sorted(name for name in self._members.keys() - self.images if name[-1] != "/"), path)
 
     def has(self, name: str) -> bool:
         return name in self._members

@@ -15,7 +15,7 @@ from reid_zoo.data.tree import Tree, open_tree
 from reid_zoo.errors import ReidError
 from reid_zoo.evaluation import protocols
 from reid_zoo.evaluation.features import Features
-from reid_zoo.evaluation.labels import Labels
+from reid_zoo.evaluation.labels import UNKNOWN, LabelIndices
 from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.scores import MeanScores, Scores
 from reid_zoo.evaluation.selection import CLASSIC, Selection, select
@@ -78,15 +78,41 @@ def evaluate(
     include_trained: bool = False,
     same_people_as: ImageEncoder | None = None,
     seed: int = 0,
+    pattern: str | None = None,
 ) -> Evaluation:
-    """Score a model's full code, by the data's own protocol, on people it was not trained on."""
+    """Score a model's full code, by the data's own protocol, on people it was not trained on.
+
+    Args:
+        model: An encoder, or anything that `load` takes.
+        data: A data set, or anything that `open_dataset` takes.
+        bits: The length of a prefix of the code to score instead.
+        use_float: Whether to score float embeddings, by cosine, instead.
+        protocol: "standard", "mixed", "across", "single-shot" or "multi-shot".
+        multi_query: "mean" or "max", to pool each query with its person's images under its camera.
+        rerank: Whether to apply k-reciprocal re-ranking.
+        distractors: A folder or zip file of strangers to add to the gallery.
+        include_trained: Whether to score people the model was trained on, with a note that says so.
+        same_people_as: Another model, whose training people are left out too.
+        seed: Seeds the drawn test sets and the order of distractors.
+        pattern: How to read labels from the paths below `data`, such as "{camera}/{person}_*".
+
+    Returns:
+        The scores, the setting that gave them, and notes that a reader needs in order to trust them.
+
+    Raises:
+        ReidError: If the labels are in doubt, the protocol does not suit the data, or the model was
+            trained on the test people of a benchmark.
+
+    Example:
+        >>> evaluate("fusion", "site", bits=256).scores.rank1
+    """
     if use_float and bits is not None:
         raise ReidError("choose either a number of bits or float embeddings, not both")
     if multi_query not in (None, "mean", "max"):
         raise ReidError(f"multi-query pooling is 'mean' or 'max', not {multi_query!r}")
     model = as_encoder(model)
     features = Features(model, None if use_float else prefix_length(bits, model.bits))
-    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, pattern=pattern)
     seen = trained_people(model.card, dataset)
     left_out = set() if include_trained else seen
     if same_people_as:
@@ -133,7 +159,7 @@ def evaluate(
             "rerank": rerank,
             "seed": seed,
             "version": reid_zoo.__version__,
-            "people": len(set(people_of(chosen.query))),
+            "people": len(set(labels.query_people.tolist()) - {UNKNOWN}),
             "trained_people": leaked,
         },
         scores=by_protocol(chosen.protocol),
@@ -145,7 +171,7 @@ def evaluate(
     )
 
 
-def _check_request(labels: Labels, protocol: str, multi_query: str | None) -> None:
+def _check_request(labels: LabelIndices, protocol: str, multi_query: str | None) -> None:
     """Refuse what cannot be scored before any time goes into encoding."""
     if protocol == "across" and not labels.same_camera_rule:
         raise ReidError("nobody is seen under two cameras, so only the mixed protocol can score this data")
@@ -169,7 +195,7 @@ def _open_distractors(path: Path, protocol: str, rerank: bool) -> Tree:
     return tree
 
 
-def _caveats(model: ImageEncoder, labels: Labels, leaked: int) -> Iterator[str]:
+def _caveats(model: ImageEncoder, labels: LabelIndices, leaked: int) -> Iterator[str]:
     if leaked:
         yield f"INFLATED: the model was trained on {leaked} of the people who were scored."
     if "trained_on" not in model.card:

@@ -49,7 +49,7 @@ class Features:
         names = sorted(tree.images, key=lambda name: lottery(name.rpartition("/")[2], seed))
         for start in track(range(0, len(names), DISTRACTOR_BATCH), "distractors", unit="batch"):
             batch = names[start : start + DISTRACTOR_BATCH]
-            yield self.of(tuple(Record("", camera_in(n.split("/")[::-1]), n, tree.source(n)) for n in batch))
+            yield self.of(tuple(Record("", camera_in(n.split("/")), n, tree.source(n)) for n in batch))
 
 
 def pool_members(query: Records, candidates: Records) -> Records:

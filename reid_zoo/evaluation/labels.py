@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reid_zoo.data.records import JUNK
+from reid_zoo.data.labels import JUNK, is_strangers, label_text
 from reid_zoo.errors import ReidError
 
 UNKNOWN = -1
-"""The number of a junk box's person, and of a missing camera."""
+"""The number of a junk box's person, of a query that is nobody, and of a missing camera."""
 
 Numbers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelIndices:
     """People and cameras as numbers that agree between query and gallery."""
 
     query_people: Numbers
@@ -34,7 +34,7 @@ class Labels:
         gallery_people: ArrayLike,
         query_cameras: Any = None,
         gallery_cameras: Any = None,
-    ) -> "Labels":
+    ) -> "LabelIndices":
         """Check labels of any type against `shape`, the number of query and gallery images."""
         if (query_cameras is None) != (gallery_cameras is None):
             raise ReidError("give cameras for both the query and the gallery, or for neither")
@@ -48,7 +48,10 @@ class Labels:
             texts(query_cameras, shape[0], "query cameras"),
             texts(gallery_cameras, shape[1], "gallery cameras"),
         )
-        query_numbers, gallery_numbers, _ = _number(*people, unknown=JUNK)
+        query_numbers, gallery_numbers, names = _number(*people, unknown=JUNK)
+        # Strangers who share a name such as -2 stay in the gallery as wrong answers, but ask nothing.
+        strangers = [number for number, name in enumerate(names) if is_strangers(name)]
+        query_numbers[np.isin(query_numbers, strangers)] = UNKNOWN
         return cls(query_numbers, gallery_numbers, *_number(*cameras, unknown=None))
 
     @property
@@ -77,11 +80,7 @@ def texts(labels: Any, count: int, what: str) -> list[str | None]:
     values = [None] * count if labels is None else np.asarray(labels, dtype=object).ravel().tolist()
     if len(values) != count:
         raise ReidError(f"there are {len(values)} {what} for {count} images; give one for each")
-    # MATLAB files and pandas turn whole numbers into floats, and a missing value into NaN.
-    return [
-        None if v is None or v != v else str(int(v) if isinstance(v, float) and v.is_integer() else v)
-        for v in values
-    ]
+    return list(map(label_text, values))
 
 
 def _number(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers
+from reid_zoo.evaluation.labels import UNKNOWN, LabelIndices, Numbers
 from reid_zoo.hamming.simd import inline, kernel
 from reid_zoo.threads import core_count, run_shares
 
@@ -35,7 +35,7 @@ class Matches:
     """[3, pairs]: how many wrong answers are closer, are ranked ahead, and are no farther."""
 
     @classmethod
-    def find(cls, distances: NDArray[Any], labels: Labels, rows: slice) -> "Matches":
+    def find(cls, distances: NDArray[Any], labels: LabelIndices, rows: slice) -> "Matches":
         """`distances` holds the queries `rows`, which are numbered from 0 here."""
         people = labels.query_people[rows]
         query, item = _same_person(people, labels.gallery_people)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reid_zoo.errors import ReidError
-from reid_zoo.evaluation.labels import UNKNOWN, Labels
+from reid_zoo.evaluation.labels import UNKNOWN, LabelIndices
 from reid_zoo.evaluation.matches import Matches
 from reid_zoo.evaluation.scores import Scores
 from reid_zoo.progress import track
@@ -20,7 +20,7 @@ class Comparison:
     """Queries against a gallery: their labels, and a way to get any rows of their distances."""
 
     distances: Callable[[slice], NDArray[Any]]
-    labels: Labels
+    labels: LabelIndices
     mixed: bool = False
     """Whether the queries are the gallery itself, so that none may answer itself."""
     query: NDArray[Any] | None = None
@@ -42,7 +42,7 @@ class Comparison:
         """From the arguments of `score`."""
         first, second = checked(query) * 2 if query is gallery else checked(query, gallery)
         shape = len(first), len(second)
-        labels = Labels.of(shape, query_people, gallery_people, query_cameras, gallery_cameras)
+        labels = LabelIndices.of(shape, query_people, gallery_people, query_cameras, gallery_cameras)
         if rerank:
             from reid_zoo.retrieval.rerank import Reranker
 
@@ -101,7 +101,22 @@ def score(
     """Score packed uint8 codes by Hamming distance, or floats by cosine.
 
     Person -1 is junk, and so is the query's person under the query's camera, unless nobody is seen
-    under two cameras.
+    under two cameras. Any other negative person is a stranger, who is a wrong answer to every query.
+
+    Args:
+        query: Codes or floats, with a row for each image.
+        gallery: The same for the images to rank.
+        query_people: A number or a text for each query.
+        gallery_people: The same for the gallery.
+        query_cameras: A camera for each query, if cameras are known.
+        gallery_cameras: The same for the gallery.
+        rerank: Whether to apply k-reciprocal re-ranking.
+
+    Returns:
+        CMC, mAP and mINP, in percent.
+
+    Raises:
+        ReidError: If the arrays do not fit each other, or no query has a right answer.
     """
     labels = query_people, gallery_people, query_cameras, gallery_cameras
     return Comparison.of(query, gallery, *labels, rerank=rerank).scores()
@@ -129,6 +144,6 @@ def score_distances(
         )
     if not np.isfinite([matrix.min(), matrix.max()]).all():
         raise ReidError("the distances hold NaN or infinity")
-    labels = Labels.of(matrix.shape, query_people, gallery_people, query_cameras, gallery_cameras)
+    labels = LabelIndices.of(matrix.shape, query_people, gallery_people, query_cameras, gallery_cameras)
     dtype = np.result_type(matrix.dtype, np.float32)
     return Comparison(lambda rows: np.ascontiguousarray(matrix[rows], dtype), labels).scores()

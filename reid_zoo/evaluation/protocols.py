@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from reid_zoo.codes import Embeddings, pool
 from reid_zoo.errors import ReidError
-from reid_zoo.evaluation.labels import UNKNOWN, Labels, Numbers, texts
+from reid_zoo.evaluation.labels import UNKNOWN, LabelIndices, Numbers, texts
 from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.scores import MeanScores, Scores
 from reid_zoo.progress import track
@@ -145,6 +145,7 @@ class _Views:
 
     query: NDArray[Any]
     features: NDArray[Any]
+    query_people: Numbers
     people: Numbers
     cameras: Numbers
     rerank: bool
@@ -152,8 +153,10 @@ class _Views:
     @classmethod
     def of(cls, features: ArrayLike, people: Any, cameras: Any, query: Any, rerank: bool) -> "_Views":
         query, features = checked(features) * 2 if query is None else checked(query, features)
-        labels = Labels.of((len(query), len(features)), people, people, cameras, cameras)
-        return cls(query, features, labels.gallery_people, labels.gallery_cameras, rerank)
+        labels = LabelIndices.of((len(query), len(features)), people, people, cameras, cameras)
+        return cls(
+            query, features, labels.query_people, labels.gallery_people, labels.gallery_cameras, rerank
+        )
 
     def score(self, rows: Numbers, random: np.random.Generator | None = None) -> Scores:
         """With `random`, each gallery is cut down to one image a person."""
@@ -162,6 +165,7 @@ class _Views:
         parts = []
         for target in np.unique(self.cameras[rows]):
             gallery, queries = rows[self.cameras[rows] == target], rows[self.cameras[rows] != target]
+            queries = queries[self.query_people[queries] != UNKNOWN]
             if random is not None:
                 gallery = random.permutation(gallery)
                 gallery = np.sort(gallery[np.unique(self.people[gallery], return_index=True)[1]])

@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass
 
-from reid_zoo.data.records import BENCHMARKS, Dataset, Records, by_person, cameras_of, people_of
+from reid_zoo.data.labels import DISTRACTOR
+from reid_zoo.data.records import (
+    BENCHMARKS,
+    Dataset,
+    Records,
+    by_person,
+    cameras_of,
+    is_distractor,
+    people_of,
+)
 from reid_zoo.data.splits import draw_test_sets
 from reid_zoo.errors import ReidError, unknown_name
-from reid_zoo.evaluation.labels import Labels
+from reid_zoo.evaluation.labels import LabelIndices
 
 PROTOCOLS = {
     "standard": "the data's own queries against its gallery",
@@ -38,14 +47,14 @@ class Selection:
     def labels(self) -> tuple[list[str], list[str], list[str | None], list[str | None]]:
         """In the order that `score` takes them."""
         return (
-            people_of(self.query),
-            people_of(self.gallery),
+            _people_or_strangers(self.query),
+            _people_or_strangers(self.gallery),
             cameras_of(self.query),
             cameras_of(self.gallery),
         )
 
-    def numbered(self) -> Labels:
-        return Labels.of((len(self.query), len(self.gallery)), *self.labels)
+    def numbered(self) -> LabelIndices:
+        return LabelIndices.of((len(self.query), len(self.gallery)), *self.labels)
 
 
 def select(dataset: Dataset, protocol: str | None, seen: set[str], seed: int) -> Selection:
@@ -64,7 +73,8 @@ def select(dataset: Dataset, protocol: str | None, seen: set[str], seed: int) ->
             f"{dataset.name} has no queries of its own; use the mixed protocol, or `reid-zoo split`"
         )
     tested = (*dataset.query, *dataset.gallery) or dataset.train
-    people = set(people_of(tested))
+    strangers = set(people_of(filter(is_distractor, tested)))
+    people = set(people_of(tested)) - strangers
     unseen, notes = people - seen, []
     if unseen != people:
         overlap = f"{len(people - unseen)} of the {len(people)} people to be scored in {dataset.name}"
@@ -80,10 +90,10 @@ def select(dataset: Dataset, protocol: str | None, seen: set[str], seed: int) ->
         query = _only(dataset.query, unseen)
         if not query:
             raise ReidError(f"the model was trained on every queried person of {dataset.name}; {_ADVICE}")
-        return Selection(protocol, query, _only(dataset.gallery, unseen), notes=tuple(notes))
-    records, test_sets = _only(tested, unseen), []
+        return Selection(protocol, query, _only(dataset.gallery, unseen | strangers), notes=tuple(notes))
+    records, test_sets = _only(tested, unseen | strangers), []
     if protocol in CLASSIC:
-        queried = by_person(_only(records, set(people_of(dataset.query or records))))
+        queried = by_person(_only(records, set(people_of(dataset.query or records)) - strangers))
         paired = [person for person, images in queried.items() if len(set(cameras_of(images)) - {None}) > 1]
         if len(paired) < 2:
             raise ReidError(
@@ -109,6 +119,10 @@ def _official_splits(dataset: Dataset, protocol: str, seen: set[str]) -> Selecti
     records = _only(dataset.records, frozenset().union(*clean))
     records = tuple(sorted(records, key=lambda record: record.name))
     return Selection(protocol, records, records, clean, (note,) if len(clean) < total else ())
+
+
+def _people_or_strangers(records: Records) -> list[str]:
+    return [DISTRACTOR if is_distractor(record) else record.person for record in records]
 
 
 def _only(records: Records, people: set[str] | frozenset[str]) -> Records:

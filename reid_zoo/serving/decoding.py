@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from reid_zoo.data.images import MAX_PIXELS
+from reid_zoo.data.images import MAX_PIXELS, MAX_SIDE, NARROW_RANGE, OUTLIER_RATIO
 from reid_zoo.serving import headers
 from reid_zoo.serving.headers import File, Tensor
 
-MAX_SIDE = 65_535  # resizing needs memory in proportion to the width alone
 _AT_ONCE = 4  # bounds the memory of a request full of large images
 
 
@@ -27,6 +26,35 @@ def _is_plain_bmp(file: File) -> Tensor:
 
 
 _decode_any = partial(tf.io.decode_image, channels=3, expand_animations=False)
+
+
+def _decode_png(content: Tensor) -> Tensor:
+    """Pillow gives only the high bytes of 16-bit grey with alpha, as TensorFlow does by itself."""
+    depth, kind = (tf.strings.substr(content, at, 1) for at in (24, 25))
+    return tf.cond(
+        (depth == b"\x10") & (kind != b"\x04"),
+        lambda: _to_8_bits(tf.io.decode_png(content, channels=3, dtype=tf.uint16), kind == b"\0"),
+        lambda: _decode_any(content),
+    )
+
+
+def _to_8_bits(image: Tensor, is_grey: Tensor) -> Tensor:
+    """Scale 16-bit values by their range where that is narrow, as `read_image` does."""
+    values = tf.cast(image, tf.int32)
+    counted = tf.reshape(values[..., : tf.where(is_grey, 1, 3)], [-1])
+    below = tf.cumsum(tf.math.bincount(counted, minlength=2**16))
+    outliers = tf.size(counted) // OUTLIER_RATIO
+    ends = tf.searchsorted(below, [outliers, tf.size(counted) - 1 - outliers], side="right")
+    span = ends[1] - ends[0]
+    return tf.cond(
+        (span > 0) & (span < NARROW_RANGE),
+        lambda: tf.saturate_cast(
+            tf.round(tf.cast(values - ends[0], tf.float32) * tf.cast(255 / span, tf.float32)), tf.uint8
+        ),
+        lambda: tf.cast(values // 256, tf.uint8),
+    )
+
+
 _FORMATS = (
     _Format(
         lambda file: file.has(b"\xff\xd8\xff"),
@@ -38,7 +66,7 @@ _FORMATS = (
         lambda file: file.has(b"\x89PNG\r\n\x1a\n") & file.has(b"IHDR", 12),
         headers.png_size,
         headers.png_orientation,
-        _decode_any,
+        _decode_png,
     ),
     _Format(
         lambda file: file.has(b"RIFF") & file.has(b"WEBPVP8", 8),

@@ -1,6 +1,9 @@
 import io
+import struct
+import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -14,7 +17,10 @@ PICTURE = np.array([RED] * 64 + [BLUE] * 64, np.uint8)[:, None].repeat(64, axis=
 
 def encoded(image, kind, **options):
     buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
+    if kind == "HEIF":  # without registering its plugin, which would hide a fault in ours
+        pillow_heif.from_pillow(image).save(buffer, **options)
+    else:
+        image.save(buffer, kind, **options)
     return buffer.getvalue()
 
 
@@ -102,3 +108,83 @@ def test_one_image_or_many(tmp_path):
         list_images(tmp_path)
     with pytest.raises(ReidError, match="NoneType"):
         list_images([None])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_every_format_is_turned_exactly_once(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert_shows(read_image(encoded(Image.fromarray(np.rot90(PICTURE)), kind, exif=exif.tobytes())))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_bad_exif_does_not_cost_the_picture():
+    rotation_and_text = struct.pack("<HHHIIHHI4sI", 2, 0x112, 3, 1, 6, 282, 2, 3, b"72", 0)
+    mistyped = b"Exif\0\0II*\0\x08\0\0\0" + rotation_and_text
+    file = encoded(Image.fromarray(np.rot90(PICTURE)), "JPEG", exif=mistyped, quality=95)
+    assert_shows(read_image(file))
+    assert_shows(read_image(Image.open(io.BytesIO(file))))
+    for kind in ("JPEG", "PNG", "WEBP"):
+        for junk in (b"Exif\0\0nonsense", mistyped[:12], b"Exif\0\0II*\0\xff\xff\0\0"):
+            assert_shows(read_image(encoded(Image.fromarray(PICTURE), kind, exif=junk)))
+
+
+RAMP = np.linspace(0, 255, 128).round().astype(np.uint8)[:, None].repeat(64, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "offset", "gain"),
+    [("PNG", "u2", 0, 16), ("TIFF", "u2", 7500, 2), ("PPM", "u2", 0, 4), ("TIFF", "f4", -5, 0.1)],
+)
+def test_a_narrow_range_is_stretched_in_spite_of_dead_and_hot_pixels(kind, dtype, offset, gain):
+    values = offset + gain * RAMP.astype(dtype)
+    values[5, 5:7] = 0, 65535
+    assert_shows(read_image(encoded(Image.fromarray(values), kind)), RAMP[..., None].repeat(3, axis=2))
+
+
+def png(width, height, depth=8, rows=b""):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND")
+
+
+@pytest.mark.parametrize("gain", [16, 257])
+def test_colour_of_12_and_16_bits(gain):
+    colours = np.stack([RAMP, RAMP[::-1], RAMP // 2], axis=2)
+    rows = b"".join(b"\0" + (row.astype("u2") * gain).astype(">u2").tobytes() for row in colours)
+    np.testing.assert_array_equal(read_image(png(64, 128, 16, rows)), colours)
+
+
+def test_the_limits_admit_a_phone_photo_and_refuse_a_thread():
+    photo = encoded(Image.new("L", (6936, 9248), 90), "JPEG")
+    assert (read_image(photo, (128, 64)) == 90).all()
+    for source in (png(1, 60_000_000), png(70_000, 1), np.zeros((1, 70_000), np.uint8)):
+        with pytest.raises(ImageError, match="over the limit"):
+            read_image(source)
+
+
+def test_no_picture_is_skipped_silently(tmp_path, caplog):
+    for name in ("a.avif", "b.HEIC", "labels.csv", "Thumbs.db", "README"):
+        (tmp_path / name).touch()
+    assert len(find_images(tmp_path)) == 2 and not caplog.text
+    (tmp_path / "c.jxl").touch(), (tmp_path / "no suffix").touch()
+    assert len(find_images(tmp_path)) == 2
+    assert "left out 2 of its files" in caplog.text and "c.jxl" in caplog.text
+
+
+def test_whole_frames_get_one_warning(tmp_path, caplog):
+    for name, size in {"crop.jpg": (400, 1000), "a.jpg": (1280, 720), "b.jpg": (640, 480)}.items():
+        Image.new("RGB", size).save(tmp_path / name)
+    read_image(tmp_path / "crop.jpg", (128, 64)), read_image(tmp_path / "a.jpg")
+    assert not caplog.text
+    read_image(tmp_path / "a.jpg", (128, 64)), read_image(tmp_path / "b.jpg", (128, 64))
+    assert len(caplog.messages) == 1 and "a.jpg looks like a whole frame" in caplog.text
+
+
+def test_bgr_turns_arrays_only():
+    flipped = PICTURE[..., ::-1]
+    with_alpha = np.dstack([flipped, PICTURE[..., :1]])
+    sources = list_images([flipped, np.stack([flipped] * 2), with_alpha, Image.fromarray(PICTURE)], bgr=True)
+    assert [(read_image(source) == PICTURE).all() for source in sources] == [True] * 5

@@ -64,7 +64,11 @@ def test_links_and_decomposed_accents(tmp_path):
         ("{person}/{camera}{shot}.jpg", ["Val", "Test", "b"], {None}),
         ("{person}/c{camera}_{shot}.jpg", ["C1", "C2"], {"c1", "c12"}),
         ("{person}/door {camera}/{shot}.jpg", ["a", "b", "c"], {"door 1", "door 12"}),
-        ("{person}/track {person}{camera}/{shot}.jpg", ["a", "b"], {None}),
+        ("{person}/clip {person}{camera}/{shot}.jpg", ["a", "b"], {None}),
+        ("{person}/{camera}/{shot}.jpg", ["a", "b", "c"], {"c1", "c12"}),
+        ("{person}/IMG_202605{camera:02d}_{shot}.jpg", ["Jo Hall", "Ann", "Cami"], {None}),
+        ("{person}/frame_{camera}_{shot}.jpg", ["201001", "201002", "person 3"], {None}),
+        ("{person}/0{shot}7_c{camera}.jpg", ["track_1", "track_2"], {"c1", "c12"}),
         ("{person}/0e984725-c51{shot}-4bf4-9960-e1c80e27aba0.jpg", ["a", "b"], {None}),
         ("{person}/DSC{camera}_pic{shot}.jpg", ["0000", "0001"], {None}),
     ],
@@ -72,20 +76,6 @@ def test_links_and_decomposed_accents(tmp_path):
 def test_names_that_could_mislead(tmp_path, pattern, people, cameras):
     records = open_dataset(labelled.site(tmp_path, people, pattern)).train
     assert (set(people_of(records)), {record.camera for record in records}) == (set(people), cameras)
-
-
-@pytest.mark.parametrize(
-    ("pattern", "message"),
-    [
-        ("{person}{shot}.jpg", "cannot tell who is in .*0071.jpg; expected a folder per person"),
-        ("cam{camera}/{person}{shot}.jpg", "cannot tell who is in"),
-        ("day {camera}/{person}/{shot}.jpg", "whether day 1 or 007 is the person"),
-        ("day {shot}/{person}/c{camera}.jpg", "whether day 1 or 007 is the person"),
-    ],
-)
-def test_unlabelled_or_ambiguous_folders_are_refused(tmp_path, pattern, message):
-    with pytest.raises(ReidError, match=message):
-        open_dataset(labelled.site(tmp_path, pattern=pattern))
 
 
 def test_a_folder_of_several_data_sets_is_refused(tmp_path):

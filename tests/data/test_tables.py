@@ -1,4 +1,5 @@
 import csv
+import json
 from dataclasses import replace
 
 import labelled
@@ -39,6 +40,8 @@ MESS = {
     "joined with itself": lambda text: text + text,
     "numbered cameras": lambda text: text.replace(",c1", ",1"),
     "cameras as floats": lambda text: text.replace(",c12\n", ",12.0\n"),
+    "a title and no header": lambda text: "Crops of March\n" + text.partition("\n")[2],
+    "a row of nobody": lambda text: text + "site/other.jpg,Unknown,c1\nsite/more.jpg,NaN,c1\n",
     "a row without a person": lambda text: text + "site/other.jpg,,c1\n",
 }
 
@@ -100,3 +103,47 @@ def test_a_written_split_reads_back_and_holds_no_formula(tmp_path):
     with pytest.raises(ReidError, match="unpack it first"):
         write_table(replace(split, train=(replace(split.train[0], source=b""),)), tmp_path / "other.csv")
     assert not (tmp_path / "other.csv").exists()
+
+
+@pytest.fixture
+def listed(tmp_path):
+    rows = [(f"my crops/{p}-{c}-{n}.jpg", p, c) for p in range(1, 9) for c in (0, 1) for n in (1, 2)]
+    labelled.write(tmp_path, {name: person for name, person, _ in rows})
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("", "{0} {1} {2}"),
+        ("", "{0}   {2} {1} train"),
+        ("", "{1},{0},{2}"),
+        ("", "cam{2}\t{1}.0\t{0}"),
+        ("# path camid pid\n", "{0} {2} {1}"),
+        ("name,pid,camid\n", "{0},{1},{2}"),
+    ],
+)
+def test_list_files_in_any_column_order(tmp_path, listed, header, line):
+    (tmp_path / "list.txt").write_text(header + "".join(line.format(*row) + "\n" for row in listed))
+    found = labelled.labels(open_dataset(tmp_path / "list.txt").train)
+    assert found == sorted((str(person), f"c{camera}") for _, person, camera in listed)
+
+
+@pytest.mark.parametrize(("line", "count"), [("{0} {2} {1}", 12), ("{0} {1} {2} {1}", 32), ("{0} c{2}", 32)])
+def test_columns_that_cannot_be_told_apart_need_a_header(tmp_path, listed, line, count):
+    (tmp_path / "list.txt").write_text("".join(line.format(*row) + "\n" for row in listed[:count]))
+    with pytest.raises(ReidError, match=r"which column .* name them in a first row"):
+        open_dataset(tmp_path / "list.txt")
+
+
+def test_torchreid_splits_from_another_machine(tmp_path, listed):
+    rows = [(f"/elsewhere/viper/{name}", person, camera) for name, person, camera in listed]
+    train = [(name, person - 4, camera) for name, person, camera in rows[16:]]
+    split = {"train": train, "query": rows[:16:4], "gallery": rows[:16], "num_train_pids": 4}
+    (tmp_path / "splits.json").write_text(json.dumps([split, split]))
+    dataset = open_dataset(tmp_path / "splits.json")
+    assert [len(records) for records in dataset.roles().values()] == [16, 4, 16]
+    assert (dataset.train[0].person, dataset.query[0].person) == ("train-1", "test-1")
+    (tmp_path / "splits.json").write_text('[{"train": [1, 2], "test": [3]}]')
+    with pytest.raises(ReidError, match="not a split as torchreid writes it"):
+        open_dataset(tmp_path / "splits.json")

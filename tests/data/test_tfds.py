@@ -1,6 +1,5 @@
 import os
 import shutil
-from dataclasses import replace
 
 import labelled
 import numpy as np
@@ -16,7 +15,6 @@ from reid_zoo.data.records import Dataset, Record
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("REID_ZOO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(training, "_leases", {})
     return tmp_path / "cache/tfds"
 
 
@@ -24,13 +22,8 @@ def examples(dataset):
     return list(training.training_examples(dataset).as_numpy_iterator())
 
 
-def end_of_run():
-    while training._leases:
-        training._leases.popitem()[1].release()
-
-
 @pytest.mark.parametrize("zipped", [False, True])
-def test_examples_are_the_records_in_order(tmp_path, cache, capsys, zipped):
+def test_own_images_come_in_order_and_are_not_copied(tmp_path, cache, zipped):
     root = labelled.site(tmp_path / "site")
     dataset = open_dataset(shutil.make_archive(root, "zip", root) if zipped else root)
     assert examples(dataset) == [
@@ -38,8 +31,7 @@ def test_examples_are_the_records_in_order(tmp_path, cache, capsys, zipped):
         | {key: getattr(r, key).encode() for key in ("name", "person", "camera")}
         for r in dataset.train
     ]
-    assert capsys.readouterr().out == ""
-    assert [copy.stat().st_mode & 0o077 for copy in cache.glob("*-*")] == [0]
+    assert not cache.exists()
 
 
 def test_an_array_without_a_camera(cache):
@@ -48,19 +40,15 @@ def test_an_array_without_a_camera(cache):
     np.testing.assert_array_equal(read_image(example["image"]), labelled.pixels("a"))
 
 
-def test_a_changed_source_replaces_its_copy_unless_that_is_in_use(tmp_path, cache):
-    dataset = open_dataset(labelled.site(tmp_path / "site"))
-    running = training.training_examples(dataset)
+def test_a_benchmark_s_private_copy_follows_its_files_and_expires(tmp_path, cache, capsys):
+    dataset = open_dataset(labelled.market(tmp_path))
+    assert [example["image"] for example in examples(dataset)] == [r.encoded() for r in dataset.train]
+    (first,) = cache.glob("*-*")
+    assert (first.stat().st_mode & 0o077, capsys.readouterr().out) == (0, "")
+    os.utime(first, (0, 0))
     dataset.train[0].source.write_bytes(changed := dataset.train[-1].source.read_bytes())
     assert examples(dataset)[0]["image"] == changed
-    assert next(running.as_numpy_iterator())["image"] != changed
-    end_of_run()
-    assert len(examples(replace(dataset, train=dataset.train[:3]))) == 3
-    (only,) = cache.glob("*-*")
-    end_of_run()
-    os.utime(only, (0, 0))
-    examples(replace(dataset, name="another"))
-    assert not only.exists()
+    assert not first.exists()
 
 
 @pytest.mark.parametrize(

@@ -206,3 +206,19 @@ def test_the_report_is_private_and_self_contained_and_keeps_names_as_text(tiny_m
     verdicts = np.reshape(re.findall(r'class="tile (right|wrong)"', html), (8, 10))
     assert (verdicts == ["right"] * 2 + ["wrong"] * 8).all()
     assert page.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("nobody", ["0000", "-2", "distractors"])
+def test_nobody_is_a_wrong_answer_and_never_a_query(tiny_model, tmp_path, nobody):
+    names = "{person}_c{camera}s1_00100{shot}_00.jpg"
+    for folder in ("query", "gallery"):
+        labelled.site(tmp_path / folder, ["0003", "0004", nobody], names, (1, 2))
+    for protocol, queries in (("standard", 8), ("mixed", 16), ("across", 16)):
+        result = evaluate(tiny_model, tmp_path, protocol=protocol).to_dict()
+        assert (result["queries"], result["people"], result["distractors"]) == (queries, 2, 4)
+
+
+def test_a_pattern_reaches_the_data(tiny_model, tmp_path):
+    labelled.site(tmp_path, pattern="{camera}/{person}-{shot}.jpg", cameras=("lobby", "gate"))
+    scores = evaluate(tiny_model, tmp_path, pattern="{camera}/{person}-*").scores
+    assert (scores.queries, scores.same_camera_rule) == (16, True)

@@ -81,11 +81,12 @@ def test_formats_that_are_read(decode, picture, format, mode, options):
     assert gap(decode, saved(image, format, **options)) <= 1
 
 
-def test_sixteen_bit_grey(decode, picture):
-    assert (
-        gap(decode, saved(Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257), "PNG"))
-        <= 1
-    )
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize(("offset", "gain"), [(0, 257), (0, 16), (7500, 2), (9000, 0)])
+def test_sixteen_bits_are_scaled_alike(decode, picture, mode, offset, gain):
+    values = offset + gain * np.atleast_3d(picture.convert(mode)).astype(np.uint16)
+    values[3, 3] = 65535
+    assert gap(decode, tf.io.encode_png(values).numpy()) <= 1
 
 
 @given(height=st.integers(1, 500), width=st.integers(1, 500), format=st.sampled_from(["PNG", "BMP", "JPEG"]))
@@ -131,7 +132,9 @@ def test_an_orientation_outside_exif_is_refused(decode, picture, format, options
         decode(file)
 
 
-@pytest.mark.parametrize(("format", "mode"), [("BMP", "P"), ("BMP", "1"), ("TIFF", "RGB"), ("GIF", "P")])
+@pytest.mark.parametrize(
+    ("format", "mode"), [("BMP", "P"), ("BMP", "1"), ("TIFF", "RGB"), ("GIF", "P"), ("AVIF", "RGB")]
+)
 def test_other_formats_are_refused_by_position(decode, picture, format, mode):
     with pytest.raises(tf.errors.InvalidArgumentError, match="image 1: it is none of"):
         decode(saved(picture, "PNG"), saved(picture.convert(mode), format))
