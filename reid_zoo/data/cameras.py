@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from reid_zoo.data.images import Images, ImageSource, list_images
 from reid_zoo.data.known_layouts import PersonAndCamera, read_known
@@ -74,8 +75,8 @@ def list_with_cameras(images: Images, bgr: bool = False) -> tuple[list[ImageSour
     """`list_images`, and each image's camera as `find_cameras` reads it below the folder it came from."""
     sources: list[ImageSource] = []
     cameras: list[str | None] = []
-    many = isinstance(images, list | tuple | Iterator)
-    for item in images if many else [images]:  # type: ignore[union-attr]
+    items: Iterable[Any] = images if isinstance(images, list | tuple | set | Iterator) else [images]
+    for item in items:
         sources += (found := list_images(item, bgr))
         is_folder = isinstance(item, str | os.PathLike) and Path(item).is_dir()
         cameras += find_cameras(found, item if is_folder else None)

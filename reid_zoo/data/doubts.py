@@ -29,7 +29,7 @@ _OTHERS = """
     raw recording resized result run scene screenshot seq sequence session set shard shot snapshot split
     stream subset take temp test testing thumbnail tmp train training valid validation vid video
     negative positive male female men women adult child
-    person people pedestrian human face head backpack bag bench bicycle bike bird boat bottle bus car cat
+    face head backpack bag bench bicycle bike bird boat bottle bus car cat
     chair dog handbag laptop motorbike motorcycle phone skateboard suitcase tie truck tv umbrella vehicle
 """
 _PLACE_WORDS = frozenset(_PLACES.split())
@@ -44,7 +44,7 @@ _TIME = re.compile(
     | ^\d\d?[-_.:]\d\d?[-_.:]\d{2,4}$ | ^\d+(?:h|am|pm)$ | ^1[5-9]\d{8}(?:\d{3})?$""",
     re.IGNORECASE | re.VERBOSE,
 )
-_CLASS_OF_PEOPLE = ("person", "persons", "people", "pedestrian", "pedestrians")
+CLASS_OF_PEOPLE = frozenset(("person", "persons", "people", "pedestrian", "pedestrians", "human"))
 _CAMERA_LIKE = re.compile(r"0\d|[^\W\d_]+\d{0,2}")
 _MAX_CAMERAS = 16
 _SAMPLE = 20_000
@@ -68,10 +68,9 @@ def is_no_person(name: str) -> bool:
 
 def unlike_people(names: Collection[str]) -> str | None:
     """One of these names that is no person's, if over a third are such. A few may be surnames."""
+    if classes := [name for name in names if name.lower() in CLASS_OF_PEOPLE]:
+        return min(classes)
     odd = sorted(filter(is_no_person, names))
-    for name in odd:
-        if name.lower() in _CLASS_OF_PEOPLE:
-            return name
     return odd[0] if 3 * len(odd) > len(names) else None
 
 

@@ -252,19 +252,16 @@ def _subfolders_are_cameras(paths: Paths) -> bool:
     """Whether folders such as `ann/lobby` name cameras. Raises if the inner ones could be the people."""
     folders = {tuple(parts[:-1]) for parts in paths if len(parts) > 2}
     below = {(first, *(name for name in rest if not search_camera(name))) for first, *rest in folders}
-    pairs = {names[:2] for names in below if names[1:]}
+    pairs = {(names[0], names[1]) for names in below if names[1:]}
     if not pairs:
         return False
     outer, inner = ({pair[level] for pair in pairs} for level in (0, 1))
     recurring = len(inner) < len(pairs)
-
-    def may_be_person(name: str) -> bool:
-        return name.lower() == "person" or not doubts.is_no_person(name)
-
-    rivals = sorted((names[0], name) for names in below for name in names[2:] if may_be_person(name))
-    if doubts.unlike_people(outer) or (
-        any(map(may_be_person, inner)) and not (recurring and 1 < len(inner) < len(outer))
-    ):
+    rivals = sorted(
+        (names[0], name) for names in below for name in names[2:] if not doubts.is_no_person(name)
+    )
+    inner_are_no_people = all(map(doubts.is_no_person, inner)) or (recurring and 1 < len(inner) < len(outer))
+    if doubts.unlike_people(outer) or not inner_are_no_people or not doubts.CLASS_OF_PEOPLE.isdisjoint(inner):
         rivals += sorted(pairs)
     if rivals:
         raise UnclearLayout("the person may be the folder {!r}, or {!r} inside it".format(*rivals[0]))

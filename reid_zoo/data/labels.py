@@ -27,6 +27,7 @@ _STRANGERS = re.compile(r"-\d+|distractors?|background|strangers?", re.IGNORECAS
 _UNNAMED = re.compile(
     r"(?i:[\W_]*(?:unknowns?|unlabell?ed|unidentified|unsorted|unassigned|nobody|no[ _-]?id|others?|misc"
     r"|noise|outliers?|none|null|n/a)[\W_]*)|nan|NaN|<NA>|NA|[-?]*"  # Na and Nan are people's names
+    r"|#[A-Z/0]+[!?]"  # a spreadsheet's errors
 )
 
 

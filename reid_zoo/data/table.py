@@ -8,6 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -78,7 +79,8 @@ def read_rows(path: Path, needed: tuple[str, ...] = ("path", "person")) -> list[
     rows: dict[tuple[Path, str], Row] = {}
     first_places: dict[Path, tuple[str, Row]] = {}
     for place, cells in listed:
-        where, person = f"{path}, {place}", _whole_number(clean(cells.get("person", "")))
+        where = f"{path}, {place}"
+        person = _whole_number(clean(cells.get("person", "")), where)
         image = _locate(path.parent, cells["path"])
         if image is None:
             if "person" in needed and (is_unnamed(person) or is_junk(person)):
@@ -88,7 +90,7 @@ def read_rows(path: Path, needed: tuple[str, ...] = ("path", "person")) -> list[
                 f"paths are absolute, or relative to {path.parent}"
             )
         role = _role(cells, where) if "person" in needed and not is_unnamed(person) else "train"
-        row = Row(image, person, _camera(cells, image), role, "camera" in cells)
+        row = Row(image, person, _camera(cells, image, where), role, "camera" in cells)
         first_place, first = first_places.setdefault(image, (place, row))
         # A query may be in the gallery as well, but no image both trains and tests.
         if (row.person, row.camera, role == "train") != (first.person, first.camera, first.role == "train"):
@@ -279,9 +281,13 @@ def _unquote(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-def _whole_number(cell: str) -> str:
-    """pandas writes 1.0 in a column that has an empty cell."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", cell) if "." in cell else cell
+def _whole_number(cell: str, where: str) -> str:
+    """pandas writes 1.0 in a column that has an empty cell, and NumPy writes 1.000e+00."""
+    if "." not in cell or not re.fullmatch(r"-?\d+\.(?:0+|\d+[eE]\+\d\d?)", cell):
+        return cell
+    if (number := Decimal(cell)).as_tuple().exponent > 0:  # type: ignore[operator]
+        raise ReidError(f"{where}: {cell} has lost its last digits; format that column as text")
+    return str(int(number)) if number == int(number) else cell
 
 
 def _locate(folder: Path, cell: str) -> Path | None:
@@ -293,10 +299,10 @@ def _locate(folder: Path, cell: str) -> Path | None:
     return None
 
 
-def _camera(cells: dict[str, str], image: Path) -> str | None:
+def _camera(cells: dict[str, str], image: Path, where: str) -> str | None:
     if "camera" not in cells:
         return camera_in(image.parts[-2:])
-    camera = _whole_number(clean(cells["camera"]))
+    camera = _whole_number(clean(cells["camera"]), where)
     return None if is_unnamed(camera) or camera.lower() in ("na", "nan", "-1") else camera_name(camera)
 
 

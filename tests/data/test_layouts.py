@@ -65,6 +65,7 @@ def test_links_and_decomposed_accents(tmp_path):
         ("{person}/c{camera}_{shot}.jpg", ["C1", "C2"], {"c1", "c12"}),
         ("{person}/door {camera}/{shot}.jpg", ["a", "b", "c"], {"door 1", "door 12"}),
         ("{person}/clip {person}{camera}/{shot}.jpg", ["a", "b"], {None}),
+        ("{person}/{camera}{shot}.jpg", ["person_a", "PersonB"], {None}),
         ("{person}/{camera}/{shot}.jpg", ["a", "b", "c"], {"c1", "c12"}),
         ("{person}/IMG_202605{camera:02d}_{shot}.jpg", ["Jo Hall", "Ann", "Cami"], {None}),
         ("{person}/frame_{camera}_{shot}.jpg", ["201001", "201002", "person 3"], {None}),

@@ -41,7 +41,7 @@ MESS = {
     "numbered cameras": lambda text: text.replace(",c1", ",1"),
     "cameras as floats": lambda text: text.replace(",c12\n", ",12.0\n"),
     "a title and no header": lambda text: "Crops of March\n" + text.partition("\n")[2],
-    "a row of nobody": lambda text: text + "site/other.jpg,Unknown,c1\nsite/more.jpg,NaN,c1\n",
+    "a row of nobody": lambda text: text + "site/other.jpg,Unknown,c1\nsite/more.jpg,#REF!,c1\n",
     "a row without a person": lambda text: text + "site/other.jpg,,c1\n",
 }
 
@@ -68,6 +68,7 @@ def test_a_folder_of_unlabelled_images_uses_its_table(tmp_path):
     [
         ("", "no columns called path and person"),
         ("path,person\n", "no row"),
+        ("path,person\nsite/ann/c1_1.jpg,1.23E+11\n", "line 2: .* lost its last digits"),
         ("path,person\nsite/gone.jpg,a\n", "line 2: there is no image 'site/gone.jpg'"),
         ("path,person\nsite/ann/c1_1.jpg,a\nsite/ann/c1_1.jpg,b\n", "line 3: .* other labels on line 2"),
         ("path,person,split\nsite/ann/c1_1.jpg,a,tset\n", "the split is 'tset'"),
@@ -118,6 +119,7 @@ def listed(tmp_path):
         ("", "{0} {1} {2}"),
         ("", "{0}   {2} {1} train"),
         ("", "{1},{0},{2}"),
+        ("", "{0} {1:e} {2:e}"),
         ("", "cam{2}\t{1}.0\t{0}"),
         ("# path camid pid\n", "{0} {2} {1}"),
         ("name,pid,camid\n", "{0},{1},{2}"),
