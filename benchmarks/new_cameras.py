@@ -52,7 +52,7 @@ def gain(command, model, dataset, seed):
 
 
 def methods(model, dataset, seed):
-    from reid_zoo.adaptation import site_network
+    from reid_zoo.training import inference
 
     seen = trained_people(model.card, dataset)
     unseen = [record for record in dataset.train if record.person not in seen]
@@ -70,11 +70,11 @@ def methods(model, dataset, seed):
     def less_offsets(fitted, outputs):
         return np.stack(list(map(fit_offsets(fitted, cameras).apply, outputs, cameras_of(scored))))
 
-    fitted, outputs = np.split(site_network.outputs_of(network, pixels), [len(own)])
+    fitted, outputs = np.split(inference.outputs_of(network, pixels), [len(own)])
     add("as trained", outputs)
     add("camera offsets", less_offsets(fitted, outputs))
-    site_network.update_batch_norms(network, pixels[: min(len(own), BATCH_NORM_IMAGES)])
-    fitted, outputs = np.split(site_network.outputs_of(network, pixels), [len(own)])
+    inference.refit_batch_norms(network, pixels[: min(len(own), BATCH_NORM_IMAGES)])
+    fitted, outputs = np.split(inference.outputs_of(network, pixels), [len(own)])
     add("batch norms", outputs)
     add("batch norms, camera offsets", less_offsets(fitted, outputs))
     projection = fit_projection(fitted, cameras)

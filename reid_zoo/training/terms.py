@@ -180,13 +180,14 @@ class Prototype(Term):
         self._prototypes.assign(normalize(centres[0]))
 
     def __call__(self, seen: Batch) -> Tensor:
-        features, prototypes = ops.normalize(seen["fused"][0]), ops.convert_to_tensor(self._prototypes)
+        features, prototypes = ops.normalize(seen["fused"][0]), self._prototypes.value
+        loss = self._classify(seen["people"], features, prototypes)  # before they move towards this batch
         each = self.task.recipe.images_per_person
         people = ops.cast(seen["people"][::each], "int32")
         means = ops.mean(ops.reshape(ops.stop_gradient(features), (-1, each, features.shape[1])), axis=1)
         moved = _PROTOTYPE_MOMENTUM * ops.take(prototypes, people, axis=0) + (1 - _PROTOTYPE_MOMENTUM) * means
         self._prototypes.assign(ops.scatter_update(prototypes, people[:, None], ops.normalize(moved)))
-        return self._classify(seen["people"], features, prototypes)
+        return loss
 
     def _classify(self, people: Tensor, features: Tensor, prototypes: Tensor) -> Tensor:
         """Both have unit length."""

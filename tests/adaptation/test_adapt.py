@@ -16,6 +16,7 @@ from reid_zoo.data.records import Dataset, cameras_of, sources_of
 from reid_zoo.data.splits import hold_out
 from reid_zoo.errors import ReidError
 from reid_zoo.evaluation.evaluate import evaluate
+from reid_zoo.training import inference
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +120,7 @@ def test_batch_norms_take_the_statistics_of_the_images():
     inner = keras.Sequential([keras.Input((4, 4, 3)), norm])
     network = keras.Model(image, inner(keras.layers.Rescaling(1 / 50)(image)))
     pixels = np.random.default_rng(0).integers(0, [100, 200, 250], (6401, 4, 4, 3)).astype(np.uint8)
-    site_network.update_batch_norms(network, pixels)
+    inference.refit_batch_norms(network, pixels)
     assert np.allclose(norm.moving_mean, (pixels / 50).mean(axis=(0, 1, 2)), rtol=0.03)
     assert np.allclose(norm.moving_variance, (pixels / 50).var(axis=(0, 1, 2)), rtol=0.05)
     assert norm.momentum == 0.9
@@ -128,7 +129,7 @@ def test_batch_norms_take_the_statistics_of_the_images():
 def test_the_added_layers_compute_the_fitted_damping_and_come_off_again(tiny_model):
     network = tiny_model.to_keras()
     pixels = np.random.default_rng(0).integers(0, 256, (40, 4, 2, 3), np.uint8).repeat(32, 1).repeat(32, 2)
-    outputs = site_network.outputs_of(network, pixels)
+    outputs = inference.outputs_of(network, pixels)
     projection = site_statistics.fit_projection(outputs, [None] * 40)
     projected = site_network.with_projection(network, projection)
     assert np.allclose(projected(pixels), projection.apply(outputs), atol=1e-4)
@@ -157,4 +158,4 @@ def test_offsets_are_found_again_however_a_camera_is_spelled_and_need_enough_ima
 
 
 def test_multiplications_are_counted(tiny_model):
-    assert site_network.multiplications(tiny_model.to_keras()) == 16 * 4 * 3 * 8 + 64 * 256
+    assert inference.multiplications(tiny_model.to_keras()) == 16 * 4 * 3 * 8 + 64 * 256

@@ -1,12 +1,14 @@
 import keras
 import numpy as np
 import pytest
+from networks import small_fusion
 
 import reid_zoo
 from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
-from reid_zoo.models.backbones import Backbone, backbones_of
+from reid_zoo.models.backbones import Backbone
 from reid_zoo.models.dfbp import build_verifier, fusion_weights, set_fusion_weights
+from reid_zoo.models.dinov2 import Tokens
 from reid_zoo.models.partitions import PARTITIONS
 from reid_zoo.zoo.dfbp_features import DfbpFeatures
 
@@ -130,24 +132,40 @@ def test_networks_survive_kerass_own_format(family, tmp_path):
     network = {
         "pdh": lambda: pdh(share_weights=True),
         "dfbp": lambda: dfbp(subregions=2),
-        "fusion": lambda: reid_zoo.create(
-            "fusion", backbone={**SMALL, "instance_norms": 2}, unshared_blocks=1, bits=64, pretrained=False
-        ),
+        "fusion": lambda: small_fusion(input_size=(128, 64)),
     }[family]()
     network.save(tmp_path / "network.keras")
     restored = reid_zoo.Encoder.from_keras(keras.saving.load_model(tmp_path / "network.keras")).to_keras()
     np.testing.assert_allclose(restored(IMAGES), network(IMAGES), atol=1e-5)
 
 
-def test_fusion_shares_its_first_stage_and_shrinks_only_the_body():
-    backbones = backbones_of(reid_zoo.create("fusion", pretrained=False))
-    assert backbones["trunk"].input.shape[1:3] == (160, 80)
-    assert backbones["body"].input.shape[1:] == (24, 12, 64)
-    assert backbones["part4"].input.shape[1:] == (15, 20, 64)
-    with pytest.raises(reid_zoo.ReidError, match="leaves nothing"):
-        reid_zoo.create("fusion", body_scale=0.01, pretrained=False)
+def test_fusion_fuses_its_stripes_and_the_whole_body():
+    network = small_fusion(partition=[(0, 64), (48, 80)])
+    images = IMAGES[:, :56, :42]
+    grid = network.get_layer("trunk_backbone")(network.get_layer("standardize")(images)).numpy().mean(axis=2)
+    stripes = [grid[:, :2].mean(axis=1), np.average(grid[:, 1:], 1, [0.5, 1, 1]), grid.mean(axis=1)]
+    joined = keras.Model(network.input, network.get_layer("joined").output)(images)
+    np.testing.assert_allclose(joined, np.hstack(stripes), atol=1e-5)
 
 
-def test_a_transformer_refuses_to_be_cut_into_a_trunk_and_branches():
-    with pytest.raises(reid_zoo.ReidError, match="unshared_blocks"):
-        reid_zoo.create("fusion", backbone="dinov2_small", unshared_blocks=2, pretrained=False)
+def test_each_model_has_its_own_input_size():
+    sizes = [
+        reid_zoo.create(name, backbone="small", pretrained=False).input.shape[1:3]
+        for name in ("fusion", "fusion_fast")
+    ]
+    assert sizes == [(196, 98), (140, 70)]
+
+
+def test_dropped_patches_leave_whole_rows_of_positioned_tokens():
+    layer, grid = Tokens(), np.random.default_rng(0).normal(size=(2, 4, 7, 8)).astype("float32")
+    whole = layer(grid, training=True).numpy()[:, 1:].reshape(2, 4, 7, 8)
+    layer.dropout = 0.3
+    assert layer(grid).shape == (2, 29, 8)
+    kept = layer(grid, training=True).numpy()[:, 1:].reshape(2, 4, 5, 1, 8)
+    found = np.isclose(kept, whole[:, :, None], atol=1e-6).all(axis=-1)
+    assert (found.sum(axis=-1) == 1).all()
+    assert found.sum(axis=2).max() == 1
+
+
+def test_a_transformer_serves_pdh_too():
+    assert pdh("pdh_equal3", backbone="small")(IMAGES).shape == (3, 24)

@@ -2,14 +2,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from networks import small_fusion
 
 from reid_zoo.models.backbones import Backbone
-from reid_zoo.models.presets import create
+from reid_zoo.models.layers import nested_layers
 from reid_zoo.training import winograd
-from reid_zoo.training.cpu_kernels import apply_adamw, use_cpu_kernels
-from reid_zoo.training.objective import Objective
-from reid_zoo.training.optimizers import build_optimizer
-from reid_zoo.training.recipes import Recipe
+from reid_zoo.training.cpu_kernels import use_cpu_kernels
 
 
 def assert_close(actual, expected):
@@ -71,17 +69,20 @@ def test_convolutions_of_small_maps_have_tensorflows_gradients(size, stride, pad
         assert_close(actual, expected)
 
 
-def test_the_fused_update_is_keras_adamw_with_its_schedule_shares_and_decay():
-    recipe = Recipe("pdh_entire", {"identity": 1.0}, learning_rate=0.1, backbone_rate=0.3, weight_decay=0.5)
-    states = []
-    for apply in (apply_adamw, lambda optimizer, gradients: optimizer.apply(gradients)):
-        keras.utils.set_random_seed(0)
-        network = create("pdh_entire", backbone={"stages": 1}, bits_per_part=8, pretrained=False)
-        objective = Objective(network, recipe, person_count=3)
-        optimizer, rng = build_optimizer(recipe, objective, steps=4), np.random.default_rng(0)
-        for _ in range(3):
-            shapes = [variable.shape for variable in objective.trainable_variables]
-            apply(optimizer, [tf.constant(rng.normal(size=shape), tf.float32) for shape in shapes])
-        states.append([variable.numpy() for variable in (*objective.state, *optimizer.variables)])
-    for actual, expected in zip(*states, strict=True):
+def test_a_transformers_compiled_kernels_have_tensorflows_gradients():
+    network = small_fusion()
+    images = np.random.default_rng(0).integers(256, size=(3, *network.input.shape[1:]), dtype=np.uint8)
+
+    @tf.function(autograph=False)
+    def results():
+        y = tf.sin(network(images))
+        return [y, *tf.gradients(y, [variable.value for variable in network.trainable_variables])]
+
+    plain = results()
+    use_cpu_kernels(network)
+    patched = {
+        type(layer).__name__ for layer in nested_layers(network) if {"call", "weigh"} & vars(layer).keys()
+    }
+    assert patched >= {"Activation", "Attention", "Dense", "LayerNormalization"}
+    for actual, expected in zip(tf.function(results.python_function, autograph=False)(), plain, strict=True):
         assert_close(actual, expected)

@@ -30,9 +30,9 @@ if devices > 1:
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * devices)
     strategy = tf.distribute.MirroredStrategy(tf.config.list_logical_devices("CPU"))
 loop.CHECKPOINT_SECONDS = 0
-losses = {"triplet_hash": 1, "hard_triplet_hash": 1, "verification": 1, "identity": 1}
+losses = {"triplet_hash": 1, "hard_triplet_hash": 1, "verification": 1, "identity": 1, "prototype": 1}
 recipe = Recipe("dfbp", losses, steps=steps, people_per_batch=4, images_per_person=2, optimizer="sgd",
-                learning_rate=0.1, held_out=0.25, validations=1)
+                learning_rate=0.1, averaged=0.1, held_out=0.25, validations=1)
 runner = distributed.TensorFlowRunner(strategy, "float32")
 data, start = open_dataset(f"{home}/people"), load(f"{home}/start")
 loop.train(recipe, [data], f"{home}/{out}", start=start, runner=runner)
@@ -42,10 +42,11 @@ STEPS = 3
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """Drawn people, and a small network with DFBP's layer names so that both papers' losses apply."""
+    """Drawn people, and a small network with DFBP's features so that both papers' losses apply."""
     import keras
     from keras import layers
 
+    from reid_zoo.models.features import name_features
     from reid_zoo.models.layers import WeightedConcatenate, WeightedSum
 
     home = tmp_path_factory.mktemp("distributed")
@@ -59,7 +60,8 @@ def home(tmp_path_factory):
     fused = WeightedConcatenate([1, 1], name="fused")(
         [WeightedSum([0.6, 0.4], name="part_feature")(parts), body]
     )
-    reid_zoo.Encoder.from_keras(keras.Model(image, fused)).save(home / "start")
+    network = name_features(keras.Model(image, fused), branches=["body_feature"], subregions=["p1", "p2"])
+    reid_zoo.Encoder.from_keras(network).save(home / "start")
     subprocess.run(worker(home, "one"), check=True)
     return home
 
@@ -127,6 +129,6 @@ def test_killed_workers_resume(home, start_cluster):
     kill(cluster)
     assert 0 < load_file(checkpoint)["step"] < 30
     assert start_cluster(command).wait(600) == 0
-    (entry,) = map(json.loads, (home / "killed/log.jsonl").read_text().splitlines())
+    entry, _ = map(json.loads, (home / "killed/log.jsonl").read_text().splitlines())
     assert entry["step"] == 30
     assert entry["resumed_after"] > 0

@@ -10,26 +10,30 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from networks import small_fusion
 from scipy.linalg import sqrtm
-from scipy.spatial.distance import cdist
-from scipy.stats import special_ortho_group, zscore
+from scipy.special import log_softmax
 
 import reid_zoo
+from reid_zoo.codes import binarize, normalize
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.data.layouts import open_dataset
-from reid_zoo.data.records import Record
+from reid_zoo.data.provenance import training_entry
+from reid_zoo.data.records import Record, cameras_of, people_of
 from reid_zoo.errors import ReidError
-from reid_zoo.models.backbones import backbones_of
+from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.training import augment
-from reid_zoo.training.averaging import average
-from reid_zoo.training.batches import Sampler
-from reid_zoo.training.borrowing import borrow_backbones
+from reid_zoo.training.batches import Sampler, View
+from reid_zoo.training.data import TrainingData
 from reid_zoo.training.distributed import TensorFlowRunner
+from reid_zoo.training.inference import outputs_of
 from reid_zoo.training.loop import train
 from reid_zoo.training.objective import Objective
-from reid_zoo.training.recipes import LOSSES, RECIPES, Recipe, find_recipe
-from reid_zoo.training.refitting import hash_layers, scatter, sharpen
+from reid_zoo.training.optimizers import build_optimizer
+from reid_zoo.training.recipes import RECIPES, Recipe, find_recipe
+from reid_zoo.training.refitting import hash_layers, sharpen
+from reid_zoo.training.terms import LOSSES, Term
 from reid_zoo.zoo.storage import read_arrays
 
 SMALL = {"name": "resnet18", "stages": 1}
@@ -103,35 +107,78 @@ def test_jax_takes_the_same_steps(folder, data, tiny_model, tmp_path):
     assert_same_weights(reid_zoo.load(tmp_path / "run"), train(recipe, [data], start=tiny_model), 1e-3)
 
 
-def test_frozen_stages_keep_their_weights_and_come_back_trainable(data):
-    network = reid_zoo.create(
-        "pdh_entire", backbone={**SMALL, "stages": 2}, bits_per_part=8, pretrained=False
-    )
+@pytest.mark.parametrize("backbone", ["resnet", "transformer"])
+def test_frozen_stages_keep_their_weights_and_come_back_trainable(backbone, data):
+    network = small_fusion()
+    if backbone == "resnet":
+        network = reid_zoo.create("pdh_entire", backbone={"stages": 2}, bits_per_part=8, pretrained=False)
     start = reid_zoo.Encoder.from_keras(network)
     model = train(replace(QUICK, steps=2, frozen_stages=1, held_out=0), [data], start=start)
     before, after = read_arrays(start.files()), read_arrays(model.files())
     for name in before:
-        frozen = "_backbone/" in name and "layer2" not in name
+        frozen = "_backbone/" in name and ("layer2" not in name or "_scale" in name)
         assert (before[name] == after[name]).all() == frozen, name
     assert len(model.to_keras().trainable_weights) == len(network.trainable_weights)
 
 
-def test_several_starts_are_averaged_and_get_their_batch_norms_fitted(folder, tmp_path):
-    starts, options = [], ["--set", "steps=2", "--set", "learning_rate=0", "--out", tmp_path / "run"]
-    for name in ("first", "second"):
-        network = reid_zoo.create("pdh_entire", backbone=SMALL, bits_per_part=8, pretrained=False)
-        card = {"name": name, "trained_on": [{"dataset": name, "people": ["1"]}]}
-        starts.append(reid_zoo.Encoder.from_keras(network, card))
-        starts[-1].save(tmp_path / name)
-        options += ["--start", tmp_path / name]
-    subprocess.run([sys.executable, "-m", "reid_zoo", "train", "pdh_entire", folder, *options], check=True)
-    result = reid_zoo.load(tmp_path / "run")
-    first, second, mean = (read_arrays(model.files()) for model in (*starts, result))
-    for name in mean:
-        assert np.allclose(mean[name], (first[name] + second[name]) / 2) == ("moving_" not in name), name
-    assert [entry["dataset"] for entry in result.card["trained_on"][:2]] == ["first", "second"]
-    with pytest.raises(ReidError, match="architectures differ"):
-        average([result, reid_zoo.load(TINY)])
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"frozen_stages": 1}, "no backbone with stages"),
+        ({"patch_dropout": 0.3}, "no patches"),
+        ({"losses.verification": 1}, "names the feature 'subregions'"),
+        ({"losses.triplet": 1}, "triplet_hash"),
+    ],
+)
+def test_what_cannot_apply_to_a_network_is_refused(changes, message, data, tiny_model):
+    with pytest.raises(ReidError, match=message):
+        train(QUICK.changed(changes), [data], start=tiny_model)
+
+
+def test_fusion_trains_at_two_sizes_blends_and_lends_its_blocks_to_a_faster_model(data):
+    recipe = replace(RECIPES["fusion"], steps=6, people_per_batch=4, frozen_stages=1, small_size=[28, 28])
+    recipe = replace(recipe, held_out=0.2, validations=1)
+    start = reid_zoo.Encoder.from_keras(small_fusion())
+    tuned, blended = (train(replace(recipe, blend=blend), [data], start=start) for blend in (0.0, 0.25))
+    first, second, mixed = (read_arrays(model.files()) for model in (start, tuned, blended))
+    kernel = "trunk_backbone/layer2_fc1/0.kernel"
+    assert np.abs(second[kernel] - first[kernel]).max() > 1e-4
+    np.testing.assert_allclose(mixed[kernel], 0.75 * second[kernel] + 0.25 * first[kernel], atol=1e-6)
+    assert "map_256" in blended.card["validation"][data.name]
+
+    settings = {"backbone": "small", "input_size": [28, 28], "bits": 64}
+    fast = replace(RECIPES["fusion_fast"], steps=1, people_per_batch=4, held_out=0.2, settings=settings)
+    child = train(fast, [data], start=blended)
+    assert child.input_size == (28, 28)
+    assert (read_arrays(child.files())[kernel] == mixed[kernel]).all()
+    with pytest.raises(ReidError, match="do not fit"):
+        train(fast.changed({"settings.bits": 8}), [data], start=blended)
+
+
+def test_a_continued_run_gets_new_batches_and_holds_out_only_strangers(data, tiny_model):
+    def people(training):
+        return {record.person for record in training.kept[0]}
+
+    recipe = replace(QUICK, held_out=0.2)
+    first = TrainingData(recipe, [data])
+    assert people(TrainingData(replace(recipe, seed=1), [data])) == people(first)
+    assert people(TrainingData(replace(recipe, split_seed=1), [data])) != people(first)
+    parent = tiny_model.with_card(trained_on=[training_entry(data, first.kept[0])])
+    for changes in ({}, {"held_out": 0.5, "split_seed": 1}):
+        second = TrainingData(replace(recipe, **changes), [data], ancestors=[parent])
+        assert people(second) == people(first)
+        for name in ("index", "noise"):
+            assert not np.array_equal(first.sampler.batch(0)[name], second.sampler.batch(0)[name])
+
+
+def test_validation_ranks_held_out_people_among_distractors(data, tiny_model):
+    training = TrainingData(replace(QUICK, held_out=0.2), [data])
+    training.decode(tiny_model.input_size)
+    network, trained = tiny_model.to_keras(), set(training.kept[0])
+    held = [record for record in data.train if record not in trained]
+    codes = binarize(outputs_of(network, np.stack([read_image(r.source, (128, 64)) for r in held])))
+    alone = score_mixed(codes, people_of(held), cameras_of(held))
+    assert training.validate(network)[data.name]["map"] < alone.map - 1
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
@@ -148,15 +195,14 @@ def test_a_run_ends_at_the_mean_of_its_last_steps(optimizer, data, tiny_model):
     for weight, *values in zip(network.trainable_weights, *history[5:12], strict=True):
         np.testing.assert_allclose(weight.numpy(), np.mean(values, axis=0), atol=1e-5)
     assert not np.allclose(network.trainable_weights[0].numpy(), history[11][0], atol=1e-4)
-    assert len(history) > recipe.steps  # the batch norms were fitted again
 
 
 def test_a_layer_that_no_loss_reaches_keeps_its_weights(data):
-    network = reid_zoo.create("fusion", backbone=SMALL, partition="entire", bits=8, pretrained=False)
-    recipe = replace(QUICK, losses={"identity": 1}, steps=2, weight_decay=0, held_out=0)
+    network = small_fusion()
+    recipe = replace(QUICK, losses={"prototype": 1}, steps=2, weight_decay=0, held_out=0)
     trained = train(recipe, [data], start=reid_zoo.Encoder.from_keras(network)).to_keras()
-    for name, kept in (("hash", True), ("body_reduce", False)):
-        assert np.array_equal(network.get_layer(name).kernel, trained.get_layer(name).kernel) == kept
+    for name, kept in (("hash", True), ("fused", False)):
+        assert np.array_equal(network.get_layer(name).weights[0], trained.get_layer(name).weights[0]) == kept
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
@@ -175,7 +221,7 @@ def precision(request):
     keras.config.set_dtype_policy("float32")
 
 
-@pytest.mark.parametrize("name", ["pdh_overlap4", "pdh_paper", "dfbp", "fusion_supervised", "fusion"])
+@pytest.mark.parametrize("name", ["pdh_overlap4", "pdh_paper", "dfbp", "fusion"])
 def test_each_recipes_losses_reach_every_weight(name, data, precision):
     import tensorflow as tf
 
@@ -183,42 +229,92 @@ def test_each_recipes_losses_reach_every_weight(name, data, precision):
     settings = {
         "pdh": {"backbone": SMALL, "bits_per_part": 8},
         "dfbp": {"body_backbone": SMALL, "part_backbone": SMALL},
-        "fusion": {"backbone": SMALL, "unshared_blocks": 1, "bits": 256},
+        "fusion": {"backbone": "small", "bits": 256},
     }[recipe.architecture.partition("_")[0]]
     keras.utils.set_random_seed(0)
     network = reid_zoo.create(recipe.architecture, pretrained=False, **settings)
-    teacher = reid_zoo.load(TINY).to_keras() if recipe.needs_teacher else None
-    objective = Objective(network, recipe, 20, teacher)
-    images = np.random.default_rng(0).integers(256, size=(6, 128, 64, 3), dtype=np.uint8)
+    objective, rng = Objective(network, recipe, 20), np.random.default_rng(0)
+    for term in objective.terms.values():
+        if term.imprinted:
+            term.imprint([rng.normal(size=(20, width)) for width in term.task.widths(term.imprinted)])
+    images = rng.integers(256, size=(6, *network.input.shape[1:]), dtype=np.uint8)
+    view = View(tuple(recipe.small_size), recipe.patch_dropout)
+    batch = objective.augment(Sampler(recipe, [data.train]).batch(0) | {"images": images}, view)
     with tf.GradientTape() as tape:
-        terms = objective(Sampler(recipe, [data.train]).batch(0) | {"images": images})
+        terms = objective(batch, view)
     assert terms.keys() == {*recipe.losses, "loss"}
     for gradient in tape.gradient(terms["loss"], network.trainable_variables):
         assert 0 < np.abs(gradient).max() < np.inf
 
 
-def test_a_logit_scale_bounds_the_identity_loss_of_each_subregion(data):
-    network = reid_zoo.create("dfbp", body_backbone=SMALL, part_backbone=SMALL, pretrained=False)
-    recipe = Recipe("dfbp", {"subregion_identity": 1}, logit_scale=3, smoothing=0)
-    objective = Objective(network, recipe, 4)
-    for kernel in objective.trainable_variables[-3:]:
-        kernel.assign(7 * np.eye(64, 4))
-    seen = {"subregions": [size * np.eye(4, 64, dtype="float32") for size in (1, 10, 100)]}
-    found = objective.subregion_identity(seen | {"people": np.arange(4)})
-    np.testing.assert_allclose(found, np.log(1 + 3 * np.exp(-3)), rtol=1e-5)
-    with pytest.raises(ReidError, match="subregion_identity loss needs a DFBP"):
-        Objective(reid_zoo.load(TINY).to_keras(), recipe, 4)
+def test_prototypes_classify_by_cosine_and_then_follow_their_people():
+    recipe = Recipe("fusion", {"prototype": 1}, images_per_person=2, smoothing=0)
+    (term,) = Objective(small_fusion(), recipe, 3).terms.values()
+    rng, people = np.random.default_rng(0), np.array([2, 2, 0, 0])
+    before, features = (normalize(rng.normal(size=(rows, 256))) for rows in (3, 4))
+    term.imprint([before])
+    loss = term({"fused": [5 * features], "people": people})
+    expected = -log_softmax(features @ before.T / 0.05, axis=1)[np.arange(4), people]
+    np.testing.assert_allclose(loss, expected, rtol=1e-4)
+    before[[2, 0]] = normalize(0.3 * before[[2, 0]] + 0.7 * features.reshape(2, 2, -1).mean(axis=1))
+    np.testing.assert_allclose(term.variables[0].numpy(), before, atol=1e-6)
 
 
-def test_a_teachers_cosines_ignore_its_axes(tiny_model):
-    network = tiny_model.to_keras()
-    objective = Objective(network, Recipe("pdh_entire", {"teacher_cosines": 1}), 4, network)
-    output, other = np.random.default_rng(0).normal(size=(2, 6, 16)).astype("float32")
-    turned = 3 * output @ special_ortho_group.rvs(16, random_state=0).astype("float32")
-    assert np.max(objective.teacher_cosines({"output": [output], "teacher": turned})) < 1e-10
-    wanted = np.square(cdist(output, output, "cosine") - cdist(other, other, "cosine"))
-    found = objective.teacher_cosines({"output": [output], "teacher": other})
-    np.testing.assert_allclose(found, wanted, atol=1e-5)
+def test_a_teacher_of_another_size_and_width_pulls_the_ranking_towards_its_own(data, tiny_model, tmp_path):
+    recipe = replace(
+        QUICK, losses={"teacher_ranking": 1}, steps=40, colour=0, erase=0, validations=40, held_out=0
+    )
+    train(
+        recipe,
+        [data],
+        tmp_path / "run",
+        start=reid_zoo.Encoder.from_keras(small_fusion()),
+        teacher=tiny_model,
+    )
+    log = [
+        json.loads(line)["losses"]["loss"] for line in (tmp_path / "run/log.jsonl").read_text().splitlines()
+    ]
+    assert np.mean(log[-10:]) < 0.8 * np.mean(log[:10])
+
+
+def test_a_user_can_add_a_loss(data, tiny_model, monkeypatch):
+    class Shrink(Term):
+        def __call__(self, seen):
+            return keras.ops.square(seen["output"][0] - 3)
+
+    monkeypatch.setitem(LOSSES, "towards_three", Shrink)
+    model = train(replace(QUICK, losses={"towards_three": 1}, learning_rate=0.05), [data], start=tiny_model)
+    assert model.fingerprint != tiny_model.fingerprint
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_each_stage_is_updated_as_by_kerass_optimizer_at_its_own_rate(optimizer):
+    network = small_fusion()
+    changes = {"optimizer": optimizer, "learning_rate": 0.1, "backbone_rate": 0.5, "layer_decay": 0.1}
+    objective = Objective(network, Recipe("fusion", {"batch_hard": 1}, weight_decay=0.5, **changes), 3)
+    ours, variables = (
+        build_optimizer(objective.terms["batch_hard"].task.recipe, objective, 10),
+        network.trainable_variables,
+    )
+    shares = {"hash/kernel": 1, "layer2_fc1/kernel": 0.5, "layer1_fc1/kernel": 0.05}
+    watched = {v.path: v for v in variables if v.path in shares}
+    copies = {path: keras.Variable(v.numpy()) for path, v in watched.items()}
+    theirs = {
+        path: keras.optimizers.SGD(momentum=0.9)
+        if optimizer == "sgd"
+        else keras.optimizers.AdamW(weight_decay=0.5, beta_2=0.98, epsilon=1e-8)
+        for path in shares
+    }
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        gradients = {v.path: 1e-4 * rng.normal(size=v.shape).astype("float32") for v in variables}
+        for path, copy in copies.items():
+            theirs[path].learning_rate = ours.learning_rate * shares[path]
+            penalty = 0.5 * copy.numpy() if optimizer == "sgd" else 0
+            theirs[path].apply([keras.ops.array(gradients[path] + penalty)], [copy])
+        ours.apply([keras.ops.array(x) for x in gradients.values()])
+    for path in shares:
+        np.testing.assert_allclose(watched[path].numpy(), copies[path].numpy(), atol=1e-6, err_msg=path)
 
 
 def test_a_saved_dfbp_trains_on_in_a_fresh_process(folder, tmp_path):
@@ -232,10 +328,6 @@ def test_a_saved_dfbp_trains_on_in_a_fresh_process(folder, tmp_path):
     options = ["--start", tmp_path / "start", "--out", tmp_path / "run", "--set", "steps=1"]
     subprocess.run([sys.executable, "-m", "reid_zoo", "train", "dfbp", folder, *options], check=True)
     assert reid_zoo.load(tmp_path / "run").card["started_from"] == "dfbp"
-
-
-def test_every_named_loss_exists():
-    assert all(callable(getattr(Objective, name)) for name in LOSSES)
 
 
 def records(counts):
@@ -252,17 +344,38 @@ def test_batches_shrink_to_few_people_and_repeat_single_images():
         Sampler(QUICK, [records([9])])
 
 
-def test_augmentation_stays_in_range_and_is_off_at_zero():
+def test_a_persons_images_come_from_as_many_cameras_as_there_are():
+    images = [Record(str(p), f"c{max(k, 7)}", f"{p}/{k}", b"") for p in range(4) for k in range(10)]
+    sampler = Sampler(replace(QUICK, images_per_person=3), [images])
+    assert all(
+        len(set(row)) == 3 for step in range(5) for row in sampler.batch(step)["cameras"].reshape(4, 3)
+    )
+
+
+def test_a_run_starts_small_and_ends_with_all_patches():
+    sampler = Sampler(replace(QUICK, steps=900, small_size=[8, 4], patch_dropout=0.3), [records([2, 2])])
+    views = list(map(sampler.view, range(900)))
+    small = np.reshape([view.size == (8, 4) for view in views], (3, -1)).mean(axis=1)
+    assert small == pytest.approx([8 / 9, 6 / 9, 4 / 9], abs=0.07)
+    assert [view.patch_dropout for view in views] == [0.3] * 810 + [0] * 90
+
+
+def test_augmentation_at_zero_only_flips_and_resizes_as_pillow_does():
     rng = np.random.default_rng(0)
-    images, noise = rng.random((8, 32, 16, 3), np.float32), augment.draw_noise(rng, 2, 4, looks=2)
-    assert len(set(augment.look_of(noise))) <= 2
-    for change in (augment.recolour, augment.erase, lambda x, n, amount: augment.remix(x, n, amount, 4)):
-        np.testing.assert_allclose(change(images, noise, 0.0), images, atol=2e-4)
-        changed = np.asarray(change(images, noise, 1.0))
-        assert 0 <= changed.min() <= changed.max() <= 1
-        assert np.abs(changed - images).mean() > 0.01
-    noise[:, 10:12] = [0, 1]  # flip, and neither shift nor zoom
-    np.testing.assert_allclose(augment.reframe(images, noise, 0.2), images[:, :, ::-1], atol=1e-6)
+    images, noise = (
+        rng.integers(256, size=(16, 32, 16, 3), dtype=np.uint8),
+        augment.draw_noise(rng, 16, looks=0),
+    )
+    plain = np.where(noise[:, 10, None, None, None] < 0.5, images[:, :, ::-1], images)
+    assert (augment.augment(images, noise, (32, 16), 0.0).numpy() == plain).all()
+    smaller = np.stack([read_image(image, (20, 10)) for image in plain])
+    np.testing.assert_allclose(augment.augment(images, noise, (20, 10), 0.0).numpy(), smaller, atol=1.0)
+    for strengths in np.eye(3).tolist():
+        assert (
+            np.abs(augment.augment(images, noise, (32, 16), *strengths).numpy() - plain.astype(int)).mean()
+            > 2
+        )
+    assert len(set(augment.look_of(augment.draw_noise(rng, 16, looks=2)).numpy())) <= 2
 
 
 @pytest.mark.parametrize(
@@ -270,7 +383,7 @@ def test_augmentation_stays_in_range_and_is_off_at_zero():
     [
         ({"epoch": 1}, "did you mean epochs"),
         ({"epochs": "many"}, "non-negative float"),
-        ({"losses.triplet": 1}, "triplet_hash"),
+        ({"small_size": [70]}, "height, width"),
         ({"losses.identity": "much"}, "weight"),
         ({"averaged": 50}, "at most 1"),
         ({"images_per_person": 1}, "at least 2"),
@@ -289,41 +402,24 @@ def test_training_never_writes_into_a_used_folder(data, tmp_path):
 
 def test_a_failed_start_does_not_block_its_folder(data, tiny_model, tmp_path):
     with pytest.raises(ReidError, match="--teacher"):
-        train(replace(QUICK, losses={"imitation": 1}), [data], tmp_path / "run", start=tiny_model)
+        train(replace(QUICK, losses={"teacher_ranking": 1}), [data], tmp_path / "run", start=tiny_model)
     model = train(replace(QUICK, steps=1, held_out=0), [data], tmp_path / "run", start=tiny_model)
     assert reid_zoo.load(tmp_path / "run").fingerprint == model.fingerprint
 
 
-def test_borrowed_backbones_bring_their_weights_and_their_people(data):
-    def small(name, stages):
-        return reid_zoo.create(name, backbone={**SMALL, "stages": stages}, bits_per_part=8, pretrained=False)
-
-    seen = {"dataset": "elsewhere", "people": ["a"]}
-    lender = reid_zoo.Encoder.from_keras(small("pdh_equal3", 1), {"trained_on": [seen]})
-    start = reid_zoo.Encoder.from_keras(small("pdh_entire", 2))
-    recipe = replace(QUICK, steps=1, frozen_stages=2, held_out=0)
-    model = train(recipe, [data], start=start, borrow={"branch1": (lender, "branch3")})
-    own, lent, first = (read_arrays(each.files()) for each in (model, lender, start))
-    for name in filter(lambda name: "_backbone/" in name, own):
-        expected = first[name] if "layer2" in name else lent[name.replace("branch1", "branch3")]
-        assert (own[name] == expected).all(), name
-    assert model.card["trained_on"][0] == seen
-    with pytest.raises(ReidError, match="did you mean branch3"):
-        train(recipe, [data], start=start, borrow={"branch1": (lender, "branch4")})
-    deeper = reid_zoo.create("pdh_entire", backbone={"name": "resnet50", "stages": 1}, pretrained=False)
-    with pytest.raises(ReidError, match="another kind"):
-        borrow_backbones(deeper, {"branch1": (lender, "branch1")})
-
-
-def test_an_instance_norm_borrows_the_scale_and_shift_of_a_batch_norm():
-    lender, network = (
-        reid_zoo.create("pdh_entire", backbone={"stages": 1, "instance_norms": count}, pretrained=False)
-        for count in (0, 1)
-    )
-    lent, own = (backbones_of(each)["branch1"].get_layer("bn1") for each in (lender, network))
-    lent.set_weights(np.random.default_rng(0).random((4, 64), np.float32))
-    borrow_backbones(network, {"branch1": (reid_zoo.Encoder.from_keras(lender), "branch1")})
-    np.testing.assert_array_equal(own.get_weights(), lent.get_weights()[:2])
+def test_a_recipe_file_of_0_4_0_opens_unless_it_uses_a_removed_field(tmp_path):
+    stored = {
+        "architecture": "dfbp",
+        "losses": {"identity": 1},
+        "logit_scale": 0.0,
+        "remix": 0.0,
+        "scatter_from": 0,
+    }
+    (tmp_path / "recipe.json").write_text(json.dumps(stored))
+    assert find_recipe(tmp_path / "recipe.json") == Recipe("dfbp", {"identity": 1})
+    (tmp_path / "recipe.json").write_text(json.dumps(stored | {"remix": 0.5}))
+    with pytest.raises(ReidError, match="no recipe field 'remix'"):
+        find_recipe(tmp_path / "recipe.json")
 
 
 def test_a_trained_start_needs_no_steps_to_learn_its_classifiers(data, tiny_model, tmp_path, monkeypatch):
@@ -340,11 +436,8 @@ def test_a_trained_start_needs_no_steps_to_learn_its_classifiers(data, tiny_mode
     assert all(imprinted[name] < 0.8 * loss for name, loss in first_losses("random").items())
 
 
-@pytest.mark.parametrize(
-    ("name", "settings"), [("pdh_equal3", {"bits_per_part": 8}), ("fusion", {"bits": 24})]
-)
-def test_sharpening_multiplies_the_outputs_by_a_power_of_their_covariance(name, settings, data):
-    network = reid_zoo.create(name, backbone=SMALL, pretrained=False, **settings)
+def test_sharpening_multiplies_the_outputs_by_a_power_of_their_covariance(data):
+    network = reid_zoo.create("pdh_equal3", backbone=SMALL, bits_per_part=8, pretrained=False)
     images = np.stack([read_image(record.source, (128, 64)) for record in data.train[::2]])
     network(images, training=True)
     before, layers = np.asarray(network(images)), hash_layers(network)
@@ -359,27 +452,9 @@ def test_sharpening_multiplies_the_outputs_by_a_power_of_their_covariance(name, 
         np.testing.assert_allclose(after[:, k :: len(layers)], expected / expected.std(axis=0), atol=0.05)
 
 
-def test_scattering_keeps_the_first_bits_and_damps_what_varies_within_people():
-    rng, people = np.random.default_rng(0), np.arange(400) // 4
-    features = rng.normal(size=(100, 64))[people] + 0.1 * rng.normal(size=(400, 64))
-    features += rng.normal(size=(400, 1)) * rng.choice((-1, 1), 64)  # such as the light
-    dense = keras.layers.Dense(64, None, False, "identity", name="hash")
-    norm = keras.layers.BatchNormalization(center=False, scale=False, name="code")
-    network = keras.Sequential([keras.Input((64,)), dense, norm])
-    before = np.asarray(network(features))
-    scatter(hash_layers(network), before, people, 16)
-    after = np.asarray(network(features))
-
-    def share_within(x):
-        return x.reshape(100, 4, -1).var(axis=1).mean() / x.var(axis=0).mean()
-
-    np.testing.assert_allclose(after[:, :16], zscore(before[:, :16]), atol=0.02)
-    assert share_within(after[:, 16:]) < 0.6 * share_within(before)
-
-
 def test_a_recipe_sharpens_its_result_or_refuses_before_training(data):
     network = reid_zoo.create("pdh_entire", backbone=SMALL, bits_per_part=16, pretrained=False)
-    recipe = replace(QUICK, steps=1, sharpen=0.5, scatter_from=8, held_out=0)
+    recipe = replace(QUICK, steps=1, sharpen=0.5, held_out=0)
     model = train(recipe, [data], start=reid_zoo.Encoder.from_keras(network))
     outputs = np.asarray(model.to_keras()(np.stack([read_image(r.source, (128, 64)) for r in data.train])))
     np.testing.assert_allclose(outputs.std(axis=0), 1, atol=0.2)
