@@ -37,19 +37,20 @@ def _cell(value: Any) -> Any:
 
 
 def _model_rows() -> list[dict[str, Any]]:
-    from reid_zoo.zoo.registry import list_models, load
+    from reid_zoo.zoo.registry import describe_model, list_models
 
+    models = {name: describe_model(name) for name in list_models()}
     return [
         {
-            "model": model.name,
-            "bits": model.bits,
-            "MB": round(sum(map(len, model.files().values())) / 1e6, 1),
-            "images/s": model.card["speed"]["images_per_second"],
-            "trained_on": [entry["dataset"] for entry in model.card["trained_on"]],
-            **{name: model.card["scores"][name] for name in ("market1501", "pku_across", "pku_mixed")},
-            "reproduce": model.card["reproduce"],
+            "model": name,
+            "bits": model["bits"],
+            "MB": round(model["bytes"] / 1e6, 1),
+            "images/s": model["card"]["speed"]["images_per_second"],
+            "trained_on": [entry["dataset"] for entry in model["card"]["trained_on"]],
+            **{key: model["card"]["scores"][key] for key in ("market1501", "pku_across", "pku_mixed")},
+            "reproduce": model["card"]["reproduce"],
         }
-        for model in map(load, list_models())
+        for name, model in models.items()
     ]
 
 

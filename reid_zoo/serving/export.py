@@ -47,7 +47,7 @@ def export(model: ImageEncoder | StrPath, out: StrPath = "savedmodels", name: st
     # The server ignores a folder whose name is no number.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
         version = Path(staging) / "version"
-        _write(encoder, version)
+        _write(encoder.on_cpu(), version)
         return _publish(version, folder)
 
 

@@ -11,6 +11,7 @@ from reid_zoo.serving.decoding import decode_images
 from reid_zoo.serving.headers import Tensor
 from reid_zoo.serving.signatures import SIGNATURES, Signature
 from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo.graph import float32_network
 
 # `camera_name` for RE2, which has no look-around.
 _NUMBERED_CAMERA = r"^(?i:(?:c|cam(?:era)?[ _-]?)0*(\d{1,4})(?:s\d+)?|0*(\d{1,4}))$"
@@ -48,15 +49,9 @@ def write_saved_model(model: Encoder, folder: Path) -> None:
 
 
 def _float32_network(model: Encoder) -> keras.Model:
-    """The network in full precision, even in a process that has just trained in mixed."""
     if keras.backend.backend() != "tensorflow":
         raise ReidError("a SavedModel needs Keras's TensorFlow backend; set KERAS_BACKEND=tensorflow")
-    policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32")
-    try:
-        return model.to_keras()
-    finally:
-        keras.config.set_dtype_policy(policy)
+    return float32_network(model.stored, rounded=True)
 
 
 def _correct(model: Encoder, output: Tensor, cameras: Tensor | None) -> Tensor:

@@ -11,7 +11,6 @@ from reid_zoo.errors import ImageError
 from reid_zoo.serving.layout import MODEL
 from reid_zoo.serving.signatures import SIGNATURES, Tensors
 from reid_zoo.threads import core_count
-from reid_zoo.zoo.engines import LiteRtEngine
 from reid_zoo.zoo.registry import load
 
 # One queue for all requests, so that the images in work, and their memory, never outnumber the cores.
@@ -23,8 +22,7 @@ class LiteRtRunner:
     """No request is merged with another, so none can fail because of another."""
 
     def __init__(self, version: Path) -> None:
-        self._model = load(version / MODEL)
-        self._engine = LiteRtEngine(self._model)
+        self._model = load(version / MODEL).on_cpu()
 
     def run(self, signature: str, inputs: Tensors) -> Tensors:
         count = len(next(iter(inputs.values())))
@@ -43,8 +41,8 @@ class LiteRtRunner:
             pixels = inputs["pixels"][row]
         else:
             pixels = read_image(bytes(inputs["image_bytes"][row]), self._model.input_size, f"image {row}")
-        output = next(self._engine.run([pixels]))
-        if isinstance(output, ImageError):
-            raise output
         camera = inputs["camera"][row].decode(errors="replace") if "camera" in inputs else None
-        return self._model.embedding_of(output, camera)
+        (embedding,) = self._model.embed_each([pixels], [camera])
+        if isinstance(embedding, ImageError):
+            raise embedding
+        return embedding

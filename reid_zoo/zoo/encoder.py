@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reid_zoo.codes import Embeddings, normalize
-from reid_zoo.data.images import ImageSource
+from reid_zoo.data.images import Images, ImageSource
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath, require_unused, staged
 from reid_zoo.zoo import storage
-from reid_zoo.zoo.engines import Engine, open_engine
+from reid_zoo.zoo.engines import Engine, Output, open_engine
 from reid_zoo.zoo.interface import ImageEncoder
 from reid_zoo.zoo.site import OFFSETS, SCALES, SiteCorrection
 
@@ -24,8 +24,8 @@ class Encoder(ImageEncoder):
     """Immutable, and safe to share between threads. Get one from `load` or `from_keras`."""
 
     def __init__(self, files: Mapping[str, bytes], origin: str = "the model") -> None:
-        self._config, self._card = storage.read_header(files, origin)
-        self._files = {name: files[name] for name in storage.FILES}
+        self.stored = storage.StoredModel(files, origin)
+        self._engine_name: str | None = None
         self._engine: Engine | None = None
         self._engine_lock = threading.Lock()
 
@@ -36,10 +36,30 @@ class Encoder(ImageEncoder):
         card: Mapping[str, Any] | None = None,
         int8: bool = False,
         site: SiteCorrection | None = None,
+        images: Images | None = None,
     ) -> "Encoder":
-        """A snapshot of a network from uint8 RGB [N, H, W, 3] to [N, bits], whose signs are the code."""
+        """Take a snapshot of a network.
+
+        Args:
+            network: A functional model from uint8 RGB [N, H, W, 3] to [N, bits], whose signs are the code.
+            card: What people should know about it. Its `name` defaults to the network's.
+            int8: Whether to store large kernels in int8, at a quarter of the size.
+            site: Corrections for cameras, to apply to the network's output.
+            images: A few typical crops, on which a transformer's input scales are measured. Without them, a
+                network from `to_keras` keeps its model's scales, and any other is measured on drawn people.
+
+        Returns:
+            A model that no later change to the network affects.
+
+        Raises:
+            ReidError: If the network has another shape, or a layer that could run foreign code.
+
+        Example:
+            >>> reid_zoo.Encoder.from_keras(network).save("runs/mine")
+        """
         from reid_zoo.models.features import feature_names
         from reid_zoo.zoo.graph import describe_network
+        from reid_zoo.zoo.smoothing import measure_input_scales
 
         inputs, outputs = (list(getattr(network, side, None) or ()) for side in ("inputs", "outputs"))
         if len(inputs) != 1 or inputs[0].shape[3:] != (3,) or None in inputs[0].shape[1:]:
@@ -49,87 +69,110 @@ class Encoder(ImageEncoder):
         graph, arrays = describe_network(network)
         config = {"input_size": inputs[0].shape[1:3], "bits": outputs[0].shape[1], "network": graph}
         config["features"] = feature_names(network)
-        if site is not None:
-            config["cameras"] = site.cameras
-            arrays |= {OFFSETS: site.offsets.astype("float32"), SCALES: site.scales.astype("float32")}
+        weights = {name: x for name, x in arrays.items() if not name.endswith(storage.INPUT_SCALE)}
+        if images is not None or len(weights) == len(arrays):
+            arrays = weights | measure_input_scales(graph, weights, config["input_size"], images)
         card = {"name": network.name, **(card or {})}
-        return cls(storage.pack(config, storage.quantize(arrays) if int8 else arrays, card))
+        return cls(_pack(config, storage.quantize(arrays) if int8 else arrays, card, site))
 
     @property
     def name(self) -> str:
-        return str(self._card["name"])
+        return self.stored.name
 
     @property
     def bits(self) -> int:
-        return int(self._config["bits"])
+        return self.stored.bits
 
     @property
     def fingerprint(self) -> str:
-        return str(self._card["fingerprint"])
+        return self.stored.fingerprint
 
     @property
     def card(self) -> dict[str, Any]:
         """Recipe, data, scores and limits. It is a copy; `with_card` makes a model with another."""
-        return copy.deepcopy(self._card)
+        return copy.deepcopy(self.stored.card)
 
     @property
     def input_size(self) -> tuple[int, int]:
-        height, width = self._config["input_size"]
-        return height, width
+        """The height and width to which images are resized."""
+        return self.stored.input_size
 
     @property
     def cameras(self) -> tuple[str, ...]:
         """The cameras that have a correction of their own."""
-        return tuple(self._config.get("cameras", ()))
+        return self.stored.cameras or ()
 
     @cached_property
     def site(self) -> SiteCorrection | None:
-        if "cameras" not in self._config:
+        """The corrections of a model that was adapted to a site."""
+        if self.stored.cameras is None:
             return None
-        arrays = storage.read_arrays(self._files)
+        arrays = self.stored.stored_arrays()
         return SiteCorrection(self.cameras, arrays[OFFSETS], arrays[SCALES])
 
     def embed_each(
         self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
     ) -> Iterator[Embeddings | ImageError]:
+        for output, camera in zip(self.outputs(sources), cameras, strict=True):
+            if not isinstance(output, ImageError):
+                output = normalize(self.site.apply(output, camera) if self.site else output)
+            yield output
+
+    def outputs(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
+        """In order, the network's output [bits] for each image, before `site`, or the reason it has none."""
         if not sources:
             return
         with self._engine_lock:
-            engine = self._engine = self._engine or open_engine(self)
-        for output, camera in zip(engine.run(sources), cameras, strict=True):
-            yield output if isinstance(output, ImageError) else self.embedding_of(output, camera)
-
-    def embedding_of(self, output: Embeddings, camera: str | None) -> Embeddings:
-        """From the network's output for one image."""
-        return normalize(self.site.apply(output, camera) if self.site else output)
+            engine = self._engine = self._engine or open_engine(self.stored, self._engine_name)
+        yield from engine.run(sources)
 
     def to_keras(self) -> "keras.Model":
         """A fresh functional model, uint8 RGB in. It leaves out `site`, which applies to its output."""
         from reid_zoo.models.features import name_features
-        from reid_zoo.zoo.graph import build_network, format1_features
+        from reid_zoo.zoo.graph import build_network
 
-        arrays = storage.read_arrays(self._files)
-        network = build_network(
-            self._config["network"], {k: arrays[k] for k in arrays.keys() - {OFFSETS, SCALES}}
+        config = self.stored.config
+        return name_features(
+            build_network(config["network"], self.stored.network_arrays()), **config["features"]
         )
-        features = self._config["features"] if "features" in self._config else format1_features(network)
-        return name_features(network, **features)
+
+    def on_cpu(self) -> "Encoder":
+        """The same model on the int8 engine, whatever GPU there is and whatever REID_ZOO_ENGINE says."""
+        model = Encoder(self.stored.files)
+        model._engine_name = "litert"
+        return model
+
+    def with_site(self, site: SiteCorrection | None, card: Mapping[str, Any]) -> "Encoder":
+        """The same network with these corrections in place of its own, a new fingerprint and a new card."""
+        config = {key: value for key, value in self.stored.config.items() if key != "cameras"}
+        arrays = {key: x for key, x in self.stored.stored_arrays().items() if key not in (OFFSETS, SCALES)}
+        return Encoder(_pack(config, arrays, {"name": self.name, **card}, site))
 
     def with_card(self, **entries: Any) -> "Encoder":
         """The same model, with the same fingerprint, and these entries added to its card."""
-        card = {**self._card, **entries, "fingerprint": self.fingerprint}
-        return Encoder({**self._files, storage.CARD: storage.pack_card(card)})
+        card = {**self.stored.card, **entries, "fingerprint": self.fingerprint}
+        return Encoder({**self.stored.files, storage.CARD: storage.pack_card(card)})
 
     def files(self) -> dict[str, bytes]:
-        return dict(self._files)
+        """What `save` writes, by file name."""
+        return dict(self.stored.files)
 
     def save(self, folder: StrPath) -> None:
         """Write a folder that `load` reads. It appears whole, and never replaces another model."""
         require_unused(Path(folder))
         with staged(folder) as staging:
             staging.mkdir()
-            for name, content in self._files.items():
+            for name, content in self.stored.files.items():
                 (staging / name).write_bytes(content)
 
     def __repr__(self) -> str:
         return f"Encoder({self.name!r}, bits={self.bits}, fingerprint={self.fingerprint[:12]!r})"
+
+
+def _pack(
+    config: dict[str, Any], arrays: storage.Arrays, card: dict[str, Any], site: SiteCorrection | None
+) -> dict[str, bytes]:
+    if site is not None:
+        config = {**config, "cameras": site.cameras}
+        arrays = {**arrays, OFFSETS: site.offsets.astype("float32"), SCALES: site.scales.astype("float32")}
+    return storage.pack(config, arrays, card)

@@ -3,37 +3,31 @@
 import logging
 import os
 import queue
-import subprocess
-import sys
-import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.data.images import ImageSource, Pixels, describe, read_image
-from reid_zoo.errors import ImageError, ReidError, unknown_name
+from reid_zoo.errors import ImageError, unknown_name
 from reid_zoo.files import cache_dir, staged
 from reid_zoo.threads import core_count
-
-if TYPE_CHECKING:
-    from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo import primitives
+from reid_zoo.zoo.gpu import has_usable_gpu
+from reid_zoo.zoo.native_logs import muted_stderr
+from reid_zoo.zoo.storage import StoredModel
 
 logger = logging.getLogger(__name__)
 Output = NDArray[np.float32] | ImageError
 Result = TypeVar("Result")
 
-_CONVERSION = 1  # raise this when convert.py changes its output, to retire cached engines
+_TRANSLATION = 2  # raise this when a model's LiteRT file would change, to retire the cached ones
 _MAX_THREADS = 16  # each holds a packed copy of the weights
-_GPU_BATCH = 128
-_MUTING = threading.Lock()
+_GPU_BATCH, _CPU_BATCH = 128, 8
 
 
 class Engine(Protocol):
@@ -41,32 +35,36 @@ class Engine(Protocol):
         """The network's output for each image, in order."""
 
 
-def open_engine(model: "Encoder") -> Engine:
-    """The engine that REID_ZOO_ENGINE names, else the best one for this machine."""
-    engines: dict[str, Callable[[Encoder], Engine]] = {"litert": LiteRtEngine, "keras": KerasEngine}
-    name = os.environ.get("REID_ZOO_ENGINE") or ("keras" if _has_gpu() else "litert")
-    if name not in engines:
-        raise unknown_name("REID_ZOO_ENGINE", name, engines)
-    return engines[name](model)
-
-
-def _has_gpu() -> bool:
-    if not (Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()):  # spares importing TensorFlow
-        return False
-    import tensorflow as tf
-
-    return bool(tf.config.list_physical_devices("GPU"))
+def open_engine(model: StoredModel, name: str | None = None) -> Engine:
+    """The engine that `name` or else REID_ZOO_ENGINE names, else the best one for this machine."""
+    name = name or os.environ.get("REID_ZOO_ENGINE") or ("keras" if has_usable_gpu() else "litert")
+    if name not in ("litert", "keras"):
+        raise unknown_name("REID_ZOO_ENGINE", name, ("litert", "keras"))
+    if name == "keras":
+        return KerasEngine(model)
+    try:
+        return LiteRtEngine(model)
+    except primitives.UntranslatableError as error:
+        engine = KerasEngine(model)  # first, since a model that Keras refuses needs no warning
+        logger.warning(
+            "%s runs on Keras, which is slower on a CPU than LiteRT, because %s.", model.name, error
+        )
+        return engine
 
 
 class LiteRtEngine:
     """One image per call and one interpreter per thread, so no image's code depends on another image."""
 
-    def __init__(self, model: "Encoder") -> None:
+    def __init__(self, model: StoredModel) -> None:
         self._size = model.input_size
-        self._flatbuffer = _converted(model)
+        self._flatbuffer = _litert_file(model)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        with _MUTING, _muted_stderr():  # LiteRT announces its first interpreter, and has no switch for that
-            self._idle.put(self._new_interpreter())
+        try:
+            with muted_stderr():  # LiteRT announces its first interpreter, and has no switch for that
+                self._idle.put(self._new_interpreter())
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise primitives.UntranslatableError(f"LiteRT refuses it ({cause})") from error
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
         return _map_images(self._infer, sources, self._size)
@@ -91,29 +89,36 @@ class LiteRtEngine:
         return interpreter, source["index"], result["index"]
 
 
-@contextmanager
-def _muted_stderr() -> Iterator[None]:
-    original = os.dup(2)
-    try:
-        with Path(os.devnull).open("w") as sink:
-            os.dup2(sink.fileno(), 2)
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
+def _litert_file(model: StoredModel) -> bytes:
+    """Made on first use, and kept under the model's fingerprint."""
+    path = cache_dir("engines") / f"{model.fingerprint}-{_TRANSLATION}.tflite"
+    if path.exists():
+        return path.read_bytes()
+    from reid_zoo.zoo.litert_writer import write_litert
+    from reid_zoo.zoo.translate import translate
+
+    image = primitives.pixels(model.input_size)
+    output = translate(model.config["network"], model.network_arrays(), image)
+    content = write_litert(image, {"output": output})
+    with staged(path) as staging:
+        staging.write_bytes(content)
+    return content
 
 
 class KerasEngine:
     """Float32 in batches of one fixed size, so that every image meets the same kernels."""
 
-    def __init__(self, model: "Encoder") -> None:
+    def __init__(self, model: StoredModel) -> None:
+        from reid_zoo.zoo.graph import float32_network
+
         self._size = model.input_size
-        self._network = model.to_keras()
+        self._network = float32_network(model)
+        self._batch = _GPU_BATCH if has_usable_gpu() else _CPU_BATCH
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
         decoded = _map_images(lambda pixels: pixels, sources, self._size)
-        while chunk := list(islice(decoded, _GPU_BATCH)):
-            batch = np.zeros((_GPU_BATCH, *self._size, 3), np.uint8)
+        while chunk := list(islice(decoded, self._batch)):
+            batch = np.zeros((self._batch, *self._size, 3), np.uint8)
             for row, pixels in enumerate(chunk):
                 if not isinstance(pixels, ImageError):
                     batch[row] = pixels
@@ -151,18 +156,3 @@ def _map_images(
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
-
-
-def _converted(model: "Encoder") -> bytes:
-    """The model's LiteRT file, made once. A child process keeps TensorFlow's memory and noise out of ours."""
-    path = cache_dir("engines") / f"{model.fingerprint}-{_CONVERSION}.tflite"
-    if not path.exists():
-        logger.info("Preparing %s for this machine; this happens once.", model.name)
-        with tempfile.TemporaryDirectory() as scratch, staged(path) as staging:
-            model.save(Path(scratch) / "model")
-            command = [sys.executable, "-P", "-m", "reid_zoo.zoo.convert", f"{scratch}/model", str(staging)]
-            child = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if child.returncode:
-                cause = child.stderr.strip().rpartition("\n")[2]
-                raise ReidError(f"cannot prepare {model.name} for LiteRT: {cause}")
-    return path.read_bytes()

@@ -1,8 +1,8 @@
 """A Keras network as a JSON graph and named arrays, and back, without running anybody's code."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,77 +10,57 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError
-from reid_zoo.models import dinov2, layers
-
-# Only arithmetic. Lambda, TFSMLayer, lookups and their like can run code or read files.
-_KERAS_LAYERS = """
-    Activation Add Average AveragePooling2D BatchNormalization CenterCrop Concatenate Conv2D Cropping1D
-    Cropping2D Dense DepthwiseConv2D Dropout EinsumDense Flatten GlobalAveragePooling1D GlobalAveragePooling2D
-    GlobalMaxPooling1D GlobalMaxPooling2D GroupNormalization Identity InputLayer LayerNormalization LeakyReLU
-    MaxPooling2D Maximum MultiHeadAttention Multiply Normalization PReLU Permute RandomCrop RandomFlip ReLU
-    Rescaling Reshape Resizing SeparableConv2D Softmax SpatialDropout2D Subtract UnitNormalization
-    UpSampling2D ZeroPadding2D
-"""
-_CLASSES = {
-    "keras": {"Sequential", "Model"},
-    "keras.src.models.functional": {"Functional"},
-    "keras.layers": set(_KERAS_LAYERS.split()),
-    "keras.src.ops.core": {"Cast"},
-    layers.__name__: {
-        "InstanceNorm",
-        "Interleave",
-        "PartPooling",
-        "Square",
-        "WeightedConcatenate",
-        "WeightedSum",
-    },
-    dinov2.__name__: {"Attention", "LayerScale", "TokenGrid", "Tokens"},
-    None: {"__keras_tensor__", "__tuple__", "__slice__", "__ellipsis__", "__numpy__"},
-}
-_ARITHMETIC_MODULES = (
-    *("keras.initializers", "keras.regularizers", "keras.constraints"),
-    *("keras.src.ops.numpy", "keras.src.ops.nn", "keras.src.ops.math"),
-)
+from reid_zoo.models import dinov2, layers  # noqa: F401  (importing them registers their layers)
+from reid_zoo.zoo.class_names import Config, foreign_class, map_classes, require_allowed, with_stable_names
+from reid_zoo.zoo.keras_internals import functional_class, operation_class
+from reid_zoo.zoo.storage import INPUT_SCALE, StoredModel
 
 
-def describe_network(network: keras.Model) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The graph and the weights, free of how the network was trained: precision, freezing, replicas."""
-    graph = json.loads(json.dumps(keras.saving.serialize_keras_object(network)), object_hook=_neutral)
-    _check(graph)
-    return graph, {name: np.asarray(weight.numpy()) for name, weight in _named_weights(network)}
+def describe_network(network: keras.Model) -> tuple[Config, dict[str, NDArray[Any]]]:
+    """The graph and the weights, free of how the network was trained: precision, freezing, replicas.
+
+    Layers that came from a saved model bring its input scales, so that their int8 values stay the same.
+    """
+    serialized = json.loads(json.dumps(keras.saving.serialize_keras_object(network)), object_hook=_neutral)
+    graph = with_stable_names(serialized)
+    _for_keras(graph)  # what could not be loaded is not saved
+    arrays = {}
+    for name, layer, weight in _named_weights(network):
+        arrays[name] = np.asarray(weight.numpy())
+        if weight.name == "kernel" and hasattr(layer, "input_scale"):
+            arrays[name + INPUT_SCALE] = layer.input_scale
+    return graph, arrays
 
 
-def build_network(graph: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> keras.Model:
+def build_network(graph: Config, arrays: Mapping[str, NDArray[Any]]) -> keras.Model:
     """The network under Keras's current precision policy. Every weight must be there and fit."""
-    _check(graph)
+    serialized = _for_keras(graph)
     try:
-        network = keras.saving.deserialize_keras_object(json.loads(json.dumps(graph)), safe_mode=True)
-        weights = dict(_named_weights(network))
-        if odd := weights.keys() ^ arrays.keys():
+        network = keras.saving.deserialize_keras_object(serialized, safe_mode=True)
+        weights = {name: (layer, weight) for name, layer, weight in _named_weights(network)}
+        if odd := weights.keys() ^ {name for name in arrays if not name.endswith(INPUT_SCALE)}:
             raise ValueError(f"{min(odd)} is in only one of them")
-        for name, weight in weights.items():
-            weight.assign(arrays[name])
+        for name, (layer, weight) in weights.items():
+            weight.assign(arrays[name] if len(weight.shape) else arrays[name].reshape(()))
+            if name + INPUT_SCALE in arrays:
+                layer.input_scale = arrays[name + INPUT_SCALE]
     except (TypeError, ValueError, KeyError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise ReidError(f"the model's config and weights are damaged or do not fit: {cause}") from error
     return network
 
 
-def format1_features(network: keras.Model) -> dict[str, list[str]]:
-    """Format 1 did not record a network's features, but its builders always gave those layers these names."""
-    patterns = {
-        "branches": r"part\d+_code|body_feature|\w+_neck",
-        "subregions": r"subregion\d+_feature",
-        "part": "part_feature",
-    }
-    names = sorted((layer.name for layer in network.layers), key=lambda name: (len(name), name))
-    found = {
-        key: [name for name in names if re.fullmatch(pattern, name)] for key, pattern in patterns.items()
-    }
-    return {key: names for key, names in found.items() if names}
+def float32_network(model: StoredModel, rounded: bool = False) -> keras.Model:
+    """The network in full precision, even in a process that trains in mixed."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        return build_network(model.config["network"], model.network_arrays(rounded))
+    finally:
+        keras.config.set_dtype_policy(policy)
 
 
-def _neutral(node: dict[str, Any]) -> dict[str, Any]:
+def _neutral(node: Config) -> Config:
     node.pop("shared_object_id", None)
     node.pop("compile_config", None)
     if isinstance(node.get("dtype"), dict):
@@ -90,26 +70,28 @@ def _neutral(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
-def _check(node: Any) -> None:
-    if isinstance(node, dict):
-        if "class_name" in node or "module" in node:
-            module, name = node.get("module"), node.get("class_name")
-            arithmetic = module in _ARITHMETIC_MODULES and name != "function"
-            if not (arithmetic or name in _CLASSES.get(module, ())):
-                raise ReidError(
-                    f"the model uses {name}, which saved models may not hold, because loading one must never "
-                    "run foreign code; build it from Keras's standard layers and keras.ops"
-                )
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            _check(child)
+def _for_keras(graph: Config) -> Config:
+    """The graph as this version of Keras would have serialised it."""
+    return map_classes(graph, partial(_locate, functional=functional_class()))
 
 
-def _named_weights(model: keras.Model, prefix: str = "") -> Iterator[tuple[str, keras.Variable]]:
+def _locate(entry: Config, functional: type) -> Config:
+    stable = str(entry["class_name"])
+    require_allowed(stable)
+    module, _, name = stable.rpartition(".")
+    if module == "keras.ops" or stable == "keras.Model":
+        found = functional if stable == "keras.Model" else operation_class(name)
+        if found is None:
+            raise foreign_class(stable)
+        module, name = found.__module__, found.__name__
+    registered = stable if stable.startswith("reid_zoo>") else None
+    return {**entry, "module": module or None, "class_name": name, "registered_name": registered}
+
+
+def _named_weights(model: keras.Model, prefix: str = "") -> Iterator[tuple[str, keras.Layer, keras.Variable]]:
     for layer in model.layers:
         if isinstance(layer, keras.Model):
             yield from _named_weights(layer, f"{prefix}{layer.name}/")
         else:
             for index, weight in enumerate(layer.weights):
-                yield f"{prefix}{layer.name}/{index}.{weight.name}", weight
+                yield f"{prefix}{layer.name}/{index}.{weight.name}", layer, weight

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from served import equal_bits
+from shipped import LOADED
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from typer.testing import CliRunner
@@ -45,7 +46,7 @@ def without_tracing(monkeypatch, exports):
     monkeypatch.setattr(exporting, "_write", lambda _, version: shutil.copytree(exports / "tiny/1", version))
 
 
-@pytest.mark.parametrize("name", reid_zoo.list_models())
+@pytest.mark.parametrize("name", LOADED)
 def test_zoo_models_give_encodes_codes(name, crops, tmp_path):
     version = export(name, tmp_path)
     assert version == tmp_path / name / "1"

@@ -72,7 +72,7 @@ def test_no_request_is_lost_across_a_version_change(
     publish, tmp_path, tiny_model, site_model, crops, monkeypatch
 ):
     monkeypatch.setattr(repository, "POLL_SECONDS", 0.05)
-    old, new = (model.encode(crops[0]).tobytes() for model in (tiny_model, site_model))
+    old, new = (model.encode(crops[0].read_bytes()).tobytes() for model in (tiny_model, site_model))
 
     def call_until_new(url):
         answers = []

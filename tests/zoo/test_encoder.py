@@ -20,17 +20,18 @@ def paths(tmp_path_factory):
     return draw_people(tmp_path_factory.mktemp("people"), people=5, images=4)
 
 
-def test_importing_and_encoding_load_no_tensorflow(tiny_model, paths, tmp_path):
-    tiny_model.save(tmp_path / "model")
+def test_importing_and_a_first_use_load_no_tensorflow(paths, tmp_path, monkeypatch):
+    monkeypatch.setenv("REID_ZOO_CACHE", str(tmp_path))
     program = f"""
 import sys, reid_zoo
 assert not {{"tensorflow", "numba", "numpy"}} & sys.modules.keys()
-reid_zoo.load({str(tmp_path / "model")!r}).encode({str(paths[0])!r})
+reid_zoo.load().encode({str(paths[0])!r})
 assert not {{"tensorflow", "keras", "numba"}} & sys.modules.keys()
 """
     child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
     assert "XNNPACK" not in child.stderr
+    assert len(list(tmp_path.glob("engines/*.tflite"))) == 1
 
 
 def test_every_kind_of_source_gives_the_same_code(tiny_model, paths):
@@ -113,7 +114,7 @@ def edited(model, change):
 
 def test_a_newer_format_is_refused(tiny_model):
     with pytest.raises(ReidError, match="upgrade"):
-        edited(tiny_model, lambda config: config.update(format=2))
+        edited(tiny_model, lambda config: config.update(format=storage.FORMAT + 1))
 
 
 @pytest.mark.parametrize(
@@ -123,12 +124,15 @@ def test_a_newer_format_is_refused(tiny_model):
         {"module": "keras.layers", "class_name": "TFSMLayer"},
         {"module": "builtins", "class_name": "function", "config": "print"},
         {"module": "somebody.plugin", "class_name": "Dense"},
+        {"module": "keras.src.ops.core", "class_name": "Scan"},
     ],
 )
 def test_a_model_that_could_run_code_is_refused(tiny_model, layer):
     model = edited(tiny_model, lambda config: config["network"]["config"]["layers"][1].update(layer))
     with pytest.raises(ReidError, match="foreign code"):
         model.to_keras()
+    with pytest.raises(ReidError, match="foreign code"):
+        model.encode(np.zeros((8, 8, 3), np.uint8))
 
 
 @pytest.mark.parametrize(
