@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers
 
 from reid_zoo.codes import prefix_length
@@ -13,6 +14,8 @@ from reid_zoo.models.features import name_features
 from reid_zoo.models.layers import PartPooling
 from reid_zoo.models.partitions import HEIGHT, resolve
 from reid_zoo.models.resnet import batch_norm
+
+_BODY_WEIGHT = 0.5  # at the start; the parts already hold much of what the body shows
 
 
 def build_fusion(
@@ -47,6 +50,8 @@ def build_fusion(
     parts = PartPooling(stripes, dtype="float32", name="parts")(x)
     body = layers.GlobalAveragePooling2D(dtype="float32", name="body")(x)
     joined = layers.Concatenate(dtype="float32", name="joined")([parts, body])
-    fused = batch_norm("fused", center=False, dtype="float32")(joined)
+    neck = batch_norm("fused", center=False, dtype="float32")
+    fused = neck(joined)
+    neck.gamma.assign(np.repeat([1.0, _BODY_WEIGHT], [parts.shape[1], body.shape[1]]))
     hashing = layers.Dense(prefix_length(bits, 1 << 16), None, False, "orthogonal", name="hash")
     return name_features(keras.Model(image, hashing(fused), name=name), fused=["fused"], hash=["hash"])

@@ -112,7 +112,7 @@ _PDH = Recipe(
 _FUSION = Recipe(
     "fusion",
     {"prototype": 1.0, "fused_triplet": 0.5, "code_prototype": 0.3},
-    epochs=20,
+    epochs=12,
     people_per_batch=16,
     images_per_person=3,
     learning_rate=6e-4,
