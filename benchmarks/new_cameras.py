@@ -17,7 +17,7 @@ from timing import report
 import reid_zoo
 from reid_zoo.adaptation.adapt import BATCH_NORM_IMAGES, MAX_IMAGES
 from reid_zoo.adaptation.site_data import pixels_of, spread, whole_people
-from reid_zoo.adaptation.site_statistics import fit_projection, fit_offsets
+from reid_zoo.adaptation.site_statistics import fit_offsets, fit_projection
 from reid_zoo.codes import binarize
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, cameras_of, census, people_of, sources_of
@@ -78,7 +78,10 @@ def methods(model, dataset, seed):
     add("batch norms", outputs)
     add("batch norms, camera offsets", less_offsets(fitted, outputs))
     projection = fit_projection(fitted, cameras)
-    add("batch norms, projection, camera offsets", less_offsets(projection.apply(fitted), projection.apply(outputs)))
+    add(
+        "batch norms, projection, camera offsets",
+        less_offsets(projection.apply(fitted), projection.apply(outputs)),
+    )
     add("the same, encoding without a camera", projection.apply(outputs))
     add("adapting without cameras", fit_projection(fitted, [None] * len(own)).apply(outputs))
     report([f"{model.name}, fitted on {len(own)} images, scored on {len(scored)}", "rank-1", "mAP"], rows)

@@ -34,17 +34,35 @@ def adapt(
     *,
     camera: Labels = None,
     camera_folders: bool = False,
+    pattern: str | None = None,
+    bgr: bool = False,
     seed: int = 0,
 ) -> Encoder:
-    """A model with the site's batch-norm statistics and a correction for each camera.
+    """Fit a model to a site's cameras from crops that nobody has labelled.
 
-    `images` may include CSVs of path and camera. Without `camera`, cameras come from name parts such as c1,
-    or with `camera_folders` from the name of each image's folder. A model that fits already stays as it is.
+    Args:
+        model: A zoo name, a saved folder or an `Encoder`.
+        images: At least 32 crops of many people. They may include CSVs of path and camera.
+        out: A new folder to save the result in.
+        camera: One camera for all images, or one for each. By default, from name parts such as c1.
+        camera_folders: Whether each image's folder is named after its camera.
+        pattern: How to read cameras from the paths, such as "{camera}/**".
+        bgr: Whether arrays are in OpenCV's channel order.
+        seed: Chooses the sample where there are more than 2,000 images.
+
+    Returns:
+        A model with a correction for each camera, or the same weights if they fit already.
+
+    Raises:
+        ReidError: There are too few images, `out` is in use, or the model has no weights to change.
+
+    Example:
+        >>> model = reid_zoo.adapt("fusion", "crops/", "site_model")
     """
     if out is not None:
         require_unused(Path(out))
     parent = open_parent(model)
-    given = _records(images, camera, camera_folders)
+    given = _records(images, camera, camera_folders, pattern, bgr)
     sample = usable(spread(given, MAX_IMAGES, lambda record: record.camera, seed))
     if len(sample) < MIN_IMAGES:
         raise ReidError(
@@ -85,11 +103,11 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
     return Encoder.from_keras(projected, card | {"adaptation": report}, site=offsets)
 
 
-def _records(images: Images, camera: Labels, camera_folders: bool) -> Records:
+def _records(images: Images, camera: Labels, camera_folders: bool, pattern: str | None, bgr: bool) -> Records:
     if camera is not None and camera_folders:
         raise ReidError("give either the cameras or camera_folders, not both")
     items = images if isinstance(images, list | tuple) else [images]
-    found = [pair for item in items for pair in _with_cameras(item)]
+    found = [pair for item in items for pair in _with_cameras(item, pattern, bgr)]
     sources, cameras = [source for source, _ in found], [name for _, name in found]
     if camera is not None:
         cameras = per_image(camera, len(sources), "camera")
@@ -101,10 +119,10 @@ def _records(images: Images, camera: Labels, camera_folders: bool) -> Records:
     )
 
 
-def _with_cameras(images: Images) -> list[tuple[ImageSource, str | None]]:
+def _with_cameras(images: Images, pattern: str | None, bgr: bool) -> list[tuple[ImageSource, str | None]]:
     """Files get the cameras that `index` will give them later."""
     if not isinstance(images, str | os.PathLike):
-        return [(source, None) for source in list_images(images)]
+        return [(source, None) for source in list_images(images, bgr)]
     if Path(images).suffix.lower() in table.SUFFIXES and Path(images).is_file():
         return list(table.read_cameras(Path(images)).items())
-    return [(file.path, file.camera) for file in list_files([images])]
+    return [(file.path, file.camera) for file in list_files([images], labels=False, pattern=pattern)]

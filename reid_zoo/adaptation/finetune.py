@@ -68,12 +68,30 @@ def finetune(
     epochs: float | None = None,
     held_out: float = HELD_OUT,
     false_match_rate: float = calibration.FALSE_MATCH_RATE,
+    pattern: str | None = None,
     seed: int = 0,
 ) -> Encoder:
-    """Train on the data's training people, less those held out, and fit the cameras' corrections.
+    """Train a model further on labelled crops from one site, and score it on people held out.
 
-    The result's `card["finetuning"]` has the held-out scores before and after, and a verdict. Where that is
-    "no better", the result has the original's weights. `epochs` lifts the default's bound on time.
+    Args:
+        model: A zoo name, a saved folder or an `Encoder`.
+        data: Labelled data. Only its training people are read.
+        out: A new folder to save the result in.
+        epochs: How long to train. By default, as long as takes a few minutes on two cores.
+        held_out: The share of people kept for scoring and calibration.
+        false_match_rate: What the result's threshold is calibrated to.
+        pattern: How to read labels from the data's paths, such as "{camera}/{person}_*".
+        seed: Chooses the held-out people and the batches.
+
+    Returns:
+        A model with a correction for each camera. Its `card["finetuning"]` has the scores before and after,
+        and a verdict. Where that is "no better", it has the original's weights.
+
+    Raises:
+        ReidError: There are too few people, `out` is in use, or the model has no weights to change.
+
+    Example:
+        >>> model = reid_zoo.finetune("fusion", "people/", "site_model")
     """
     if not 0 < held_out < 1 or seed < 0 or not (epochs is None or 0 < epochs < math.inf):
         raise ReidError(
@@ -84,7 +102,7 @@ def finetune(
         require_unused(Path(out))
         Path(out).parent.mkdir(parents=True, exist_ok=True)  # a wrong place must fail now, not after training
     parent = open_parent(model)
-    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, pattern=pattern)
     training, held = _split(dataset, trained_people(parent.card, dataset), held_out, seed)
     message = "Training on %(images)d images of %(people)d people; %(held)d more people are held out."
     logger.info(message, census(training) | {"held": census(held)["people"]})

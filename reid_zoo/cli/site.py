@@ -9,6 +9,7 @@ from reid_zoo.cli.common import (
     DataArgument,
     JsonFlag,
     LocalModelArgument,
+    PatternOption,
     SeedOption,
     note,
     print_json,
@@ -30,6 +31,7 @@ def finetune(
     ] = None,
     held_out: Annotated[float, typer.Option(help="The share of people kept for scoring.")] = 0.2,
     false_match_rate: Annotated[float, typer.Option(help="What the threshold is calibrated to.")] = 0.01,
+    pattern: PatternOption = None,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -38,7 +40,14 @@ def finetune(
     from reid_zoo.evaluation import significance
 
     result = finetune(
-        model, data, out, epochs=epochs, held_out=held_out, false_match_rate=false_match_rate, seed=seed
+        model,
+        data,
+        out,
+        epochs=epochs,
+        held_out=held_out,
+        false_match_rate=false_match_rate,
+        pattern=pattern,
+        seed=seed,
     )
     report = result.card["finetuning"]
     if as_json:
@@ -60,13 +69,14 @@ def adapt(
     camera_folders: Annotated[
         bool, typer.Option("--camera-folders", help="Each image's folder is named after its camera.")
     ] = False,
+    pattern: PatternOption = None,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit a model to your cameras from unlabelled crops."""
     from reid_zoo.adaptation.adapt import adapt
 
-    result = adapt(model, images, out, camera_folders=camera_folders, seed=seed)
+    result = adapt(model, images, out, camera_folders=camera_folders, pattern=pattern, seed=seed)
     report = result.card["adaptation"]
     if as_json:
         print_json({"model": out, "fingerprint": result.fingerprint, **report})

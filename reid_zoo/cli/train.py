@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reid_zoo.cli.common import DATA_HELP, JsonFlag, note, print_json, print_table
+from reid_zoo.cli.common import DATA_HELP, JsonFlag, PatternOption, note, print_json, print_table
 from reid_zoo.errors import ReidError
 
 app = typer.Typer()
@@ -40,6 +40,7 @@ def train(
     teacher: Annotated[str | None, typer.Option(help="The model that teacher_ranking learns from.")] = None,
     validate_on: Annotated[list[Path] | None, typer.Option(help="More data, only to validate on.")] = None,
     int8: Annotated[bool, typer.Option("--int8", help="Save kernels as int8, as the zoo does.")] = False,
+    pattern: PatternOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model. After a stop or a kill, the same command resumes."""
@@ -49,7 +50,8 @@ def train(
 
     options = {name: value for name, value in (("epochs", epochs), ("seed", seed)) if value is not None}
     chosen = find_recipe(recipe).changed(parse_changes(changes or []) | options)
-    datasets, unseen = ([open_dataset(path) for path in paths] for paths in (data, validate_on or []))
+    datasets = [open_dataset(path, pattern=pattern) for path in data]
+    unseen = [open_dataset(path, pattern=pattern) for path in validate_on or []]
     first, taught_by = (load(name) if name else None for name in (start, teacher))
 
     from reid_zoo.training import loop

@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from reid_zoo.cli.common import DataArgument, JsonFlag, SeedOption, note, print_json, print_table
+from reid_zoo.cli.common import (
+    DataArgument,
+    JsonFlag,
+    PatternOption,
+    SeedOption,
+    note,
+    print_json,
+    print_table,
+)
 
 app = typer.Typer()
 _SHOWN = 5
@@ -26,6 +34,7 @@ def tune(
     steps: Annotated[
         int | None, typer.Option(min=1, help="Each partition's training steps, if not 4 a minute of budget.")
     ] = None,
+    pattern: PatternOption = None,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -33,7 +42,7 @@ def tune(
     from reid_zoo.evaluation import significance
     from reid_zoo.tuning.tune import tune
 
-    result = tune(model, data, out, trials=trials, minutes=minutes, steps=steps, seed=seed)
+    result = tune(model, data, out, trials=trials, minutes=minutes, steps=steps, pattern=pattern, seed=seed)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -12,6 +12,7 @@ from reid_zoo.data.records import Dataset
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.experiments.jobs import CUHK03_JOB, JOBS, SHORT_BUDGET, Bench
 from reid_zoo.files import staged
+from reid_zoo.resuming import require_same
 
 logger = logging.getLogger(__name__)
 RESULTS = "results.json"
@@ -49,8 +50,7 @@ def _record(out: Path, budget: dict[str, Any], jobs: dict[str, Any]) -> dict[str
     path = out / RESULTS
     with FileLock(out / "results.lock"):
         results = json.loads(path.read_bytes()) if path.exists() else {"budget": budget, "jobs": {}}
-        if results["budget"] != budget:
-            raise ReidError(f"{path} holds results of the budget {results['budget']}; choose another folder")
+        require_same(path, results, {"budget": budget})
         results["jobs"] |= jobs
         lines = ",\n".join(
             f"{json.dumps(name)}: {json.dumps(job)}" for name, job in sorted(results["jobs"].items())

@@ -18,6 +18,8 @@ from reid_zoo.training.cpu_kernels import use_cpu_kernels
 from reid_zoo.training.data import TrainingData
 from reid_zoo.training.objective import Objective
 
+_COMPILED_STEPS = 60  # a shorter run would not win back the time that compiling takes
+
 
 @cache  # a process can join a cluster only once
 def default_strategy() -> tf.distribute.Strategy:
@@ -69,7 +71,8 @@ class TensorFlowRunner:
         variables, augment, apply = objective.trainable_variables, objective.augment, optimizer.apply
         if self.replicas > 1:
             self._require_same_step(steps.start)
-        elif self._device == "CPU":  # XLA fuses their many passes over memory into a few
+        elif self._device == "CPU" and data.sampler.steps >= _COMPILED_STEPS:
+            # XLA fuses their many passes over memory into a few.
             augment = tf.function(augment, jit_compile=True, autograph=False)
             apply = tf.function(apply, jit_compile=True, autograph=False)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from reid_zoo.errors import ReidError
-from reid_zoo.files import require_unused, staged
-from reid_zoo.training.recipes import Recipe, find_recipe
+from reid_zoo.files import staged
+from reid_zoo.resuming import claim_folder
+from reid_zoo.training.recipes import Recipe
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.storage import CARD
 
@@ -21,26 +23,10 @@ class RunFolder:
     """`inputs` identifies the data and the models that the run started from. Only a `writer` writes."""
 
     def __init__(self, folder: Path, recipe: Recipe, inputs: dict[str, Any], writer: bool) -> None:
-        self._folder, self._writer = folder, writer
+        self._folder, self._recipe, self._writer = folder, recipe, writer
         self._checkpoint = folder / "checkpoint.safetensors"
-        files = {"recipe.json": recipe.to_json(), "inputs.json": json.dumps(inputs, indent=2) + "\n"}
-        present = {path.name for path in folder.glob("*")}
-        if present > files.keys():
-            stored = find_recipe(folder / "recipe.json").to_json(), (folder / "inputs.json").read_text()
-            for name, text in zip(files, stored, strict=True):
-                if files[name] != text:
-                    raise ReidError(
-                        f"{folder} holds a run with another {name}; repeat its command or pick a new folder"
-                    )
-        elif writer:
-            if present == files.keys():  # an earlier try failed before it had anything to keep
-                for name in files:
-                    (folder / name).unlink()
-            require_unused(folder)
-            with staged(folder) as staging:
-                staging.mkdir()
-                for name, text in files.items():
-                    (staging / name).write_text(text)
+        if writer:
+            claim_folder(folder, {"recipe": asdict(recipe), **inputs})
 
     @property
     def finished(self) -> bool:
@@ -79,7 +65,8 @@ class RunFolder:
 
     def finish(self, model: Encoder) -> None:
         if self._writer:
-            for name, content in model.files().items():  # the card comes last, and marks the run as finished
+            files = {"recipe.json": self._recipe.to_json().encode(), **model.files()}
+            for name, content in files.items():  # the card comes last, and marks the run as finished
                 with staged(self._folder / name) as staging:
                     staging.write_bytes(content)
             self._checkpoint.unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """A keras-tuner search that starts from given settings, keeps to a time budget, and resumes."""
 
 import io
-import json
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -17,15 +16,13 @@ from reid_zoo.data.records import Records, people_of
 from reid_zoo.data.splits import hold_out
 from reid_zoo.errors import ReidError
 from reid_zoo.evaluation import significance
-from reid_zoo.files import require_unused, staged
 from reid_zoo.progress import track
 
 logger = logging.getLogger(__name__)
 Values = dict[str, Any]
 
-FORMAT = 1
 PAPER, CURRENT = "paper", "current"
-_INPUTS, _OUTCOMES = "search.json", "outcomes.npy"
+_OUTCOMES = "outcomes.npy"
 _NEAR_BEST, _STEP = 0.6, 0.12  # the share of later trials that vary the best so far, and how far
 
 
@@ -63,27 +60,6 @@ class Search:
     @property
     def chosen(self) -> Trial:
         return self.baseline if self.check["verdict"] == significance.NO_BETTER else self.best
-
-
-def earlier_inputs(folder: Path) -> Values:
-    """What the search in this folder began with; nothing if the folder is free for a new one."""
-    if not (folder / _INPUTS).is_file():
-        require_unused(folder)
-        return {}
-    try:
-        return dict(json.loads((folder / _INPUTS).read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise _damaged(folder) from error
-
-
-def claim_folder(folder: Path, inputs: Values) -> None:
-    """Begin a search here, or make sure that the one here is the same."""
-    text, earlier = json.dumps({"format": FORMAT, **inputs}, indent=2), earlier_inputs(folder)
-    if not earlier:
-        with staged(folder / _INPUTS) as staging:
-            staging.write_text(text)
-    elif other := [key for key, value in json.loads(text).items() if earlier.get(key) != value]:
-        raise ReidError(f"{folder} holds a search that differs in {other[0]}; repeat it or pick a new folder")
 
 
 def search(problem: Problem, folder: Path, trials: int, deadline: float, seed: int) -> Search:

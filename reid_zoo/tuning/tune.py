@@ -18,12 +18,13 @@ from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged
 from reid_zoo.models.dfbp import is_dfbp, set_fusion_weights
 from reid_zoo.models.presets import PRESETS
+from reid_zoo.resuming import claim_folder, earlier_inputs
 from reid_zoo.training.loop import digest
 from reid_zoo.training.recipes import RECIPES, Recipe, find_recipe
 from reid_zoo.tuning import partition as tune_partition
 from reid_zoo.tuning import weights as tune_weights
 from reid_zoo.tuning.plot import plot_trials
-from reid_zoo.tuning.search import Search, Trial, claim_folder, earlier_inputs, search
+from reid_zoo.tuning.search import Search, Trial, search
 from reid_zoo.zoo.encoder import Encoder
 
 logger = logging.getLogger(__name__)
@@ -62,12 +63,26 @@ def tune(
     trials: int = TRIALS,
     minutes: float | None = None,
     steps: int | None = None,
+    pattern: str | None = None,
     seed: int = 0,
 ) -> Tuning:
     """Search alpha, eta and phi of a trained DFBP, or the partition of a PDH or fusion model or recipe.
 
-    `out` gets the model or recipe, and a plot. Calling again goes on from the trials that are there, for
-    another `minutes`. `steps` is the length of each partition's training run.
+    Args:
+        model: A trained DFBP, or a PDH or fusion model, recipe, recipe name or recipe file.
+        data: Labelled data. Only its training people are read.
+        out: A folder for the chosen model or recipe, and a plot. Calling again goes on from its trials.
+        trials: At most this many in all.
+        minutes: This call's time budget. A partition search has 30 by default.
+        steps: The length of each partition's training run.
+        pattern: How to read labels from the data's paths, such as "{camera}/{person}_*".
+        seed: Chooses the held-out people and the random trials.
+
+    Returns:
+        The trials, the chosen one and where it was written.
+
+    Raises:
+        ReidError: There is nothing to search, the data has too few people, or `out` holds something else.
     """
     if (
         trials < 1
@@ -78,7 +93,7 @@ def tune(
         raise ReidError("trials, minutes and steps must be above 0, and the seed must not be negative")
     started, folder = time.monotonic(), Path(out)
     earlier = earlier_inputs(folder)
-    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, pattern=pattern)
     subject = _subject(model)
     if isinstance(subject, Recipe):
         minutes = minutes or PARTITION_MINUTES

@@ -42,5 +42,5 @@ def test_a_run_trains_scores_resumes_and_fills_its_tables(tmp_path, monkeypatch)
 
     monkeypatch.setitem(jobs.JOBS, "entire", None)  # a finished job is not called again
     assert run_experiments(data, tmp_path / "out", only=["entire"], budget=budget) == results
-    with pytest.raises(ReidError, match="another folder"):
+    with pytest.raises(ReidError, match="another budget"):
         run_experiments(data, tmp_path / "out", only=["entire"])

@@ -32,7 +32,7 @@ if devices > 1:
 loop.CHECKPOINT_SECONDS = 0
 losses = {"triplet_hash": 1, "hard_triplet_hash": 1, "verification": 1, "identity": 1, "prototype": 1}
 recipe = Recipe("dfbp", losses, steps=steps, people_per_batch=4, images_per_person=2, optimizer="sgd",
-                learning_rate=0.1, averaged=0.1, held_out=0.25, validations=1)
+                learning_rate=0.01, averaged=0.1, held_out=0.25, validations=1)
 runner = distributed.TensorFlowRunner(strategy, "float32")
 data, start = open_dataset(f"{home}/people"), load(f"{home}/start")
 loop.train(recipe, [data], f"{home}/{out}", start=start, runner=runner)

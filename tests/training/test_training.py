@@ -80,7 +80,7 @@ def test_a_killed_run_resumes_to_the_same_weights(folder, data, tmp_path):
     resumed = subprocess.run(
         [sys.executable, "-m", "reid_zoo", *arguments, "--json"], capture_output=True, text=True
     )
-    assert resumed.stderr.splitlines()[0].startswith("Training 60 steps"), resumed.stderr
+    assert resumed.stderr.splitlines()[1].startswith("Training 60 steps"), resumed.stderr
     assert "Resuming after step" in resumed.stderr
     assert "rank1" in json.loads(resumed.stdout)["validation"][data.name]
     subprocess.run([sys.executable, "-m", "reid_zoo", *arguments, "--out", tmp_path / "whole"], check=True)
@@ -460,4 +460,4 @@ def test_a_recipe_sharpens_its_result_or_refuses_before_training(data):
     np.testing.assert_allclose(outputs.std(axis=0), 1, atol=0.2)
     shared = {"backbone": SMALL, "share_weights": True, "pretrained": False}
     with pytest.raises(ReidError, match="unshared"):
-        train(replace(recipe, settings=shared), [data])
+        train(replace(recipe, architecture="pdh_equal3", settings=shared), [data])

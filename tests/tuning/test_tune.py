@@ -23,7 +23,7 @@ from reid_zoo.training.recipes import find_recipe
 from reid_zoo.tuning import search as tune_search
 from reid_zoo.tuning import weights as tune_weights
 from reid_zoo.tuning.partition import MAX_PARTS, lay_out
-from reid_zoo.tuning.tune import tune
+from reid_zoo.tuning.tune import _subject, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner")
 
@@ -81,7 +81,7 @@ def test_an_interrupted_search_resumes_and_ends_as_an_unbroken_one(dfbp, site, t
         tune(dfbp, site, tmp_path / "broken", trials=100)
     assert tune(dfbp, site, tmp_path / "broken", trials=35).trials == whole.trials
     assert len(calls) == 36
-    with pytest.raises(ReidError, match="differs in"):
+    with pytest.raises(ReidError, match="with another"):
         tune(dfbp, site, tmp_path / "broken", seed=1)
     (tmp_path / "broken/trials/oracle.json").write_text("{")
     with pytest.raises(ReidError, match="damaged"):
@@ -139,6 +139,13 @@ def test_the_papers_partitions_are_in_the_space():
 def test_every_partition_in_the_space_is_valid_and_covers_the_image(sizes, overlap):
     parts = resolve(lay_out(sizes, overlap))
     assert {row for top, height in parts for row in range(top, top + height)} == set(range(HEIGHT))
+
+
+def test_a_model_is_tuned_by_a_recipe_that_can_train_it_anew():
+    for name in ("fusion", "fusion_fast", "pdh_overlap4"):
+        recipe = _subject(reid_zoo.load(name))
+        assert (recipe.architecture, recipe.parent) == (name, "")
+        assert recipe.learning_rate > 0 and recipe.frozen_stages < 4
 
 
 def test_the_partition_search_writes_a_recipe_that_train_accepts(site, tmp_path):
