@@ -1,6 +1,6 @@
 """All the Hamming distances of some queries, and the full rankings that they give."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,9 +11,30 @@ from reid_zoo.errors import ReidError
 Neighbours = tuple[NDArray[np.int32], NDArray[np.int64]]
 
 MAX_BITS = 1 << 16
+MAX_WEIGHT = 1 << 12
 
 # Loading numba takes about a second, which comparing fewer words than this would not repay.
 _WORTH_COMPILING = 1 << 20
+
+
+class Weights(NamedTuple):
+    """Makes a search rank by distance times a factor, which depends on the query and on the code's group."""
+
+    groups: NDArray[np.int32]  # [codes], numbered from 0
+    factors: NDArray[np.int64]  # [queries, groups], from 1 to MAX_WEIGHT
+
+    def of_queries(self, queries: Any) -> "Weights":
+        return Weights(self.groups, self.factors[queries])
+
+    def at(self, ids: Any) -> NDArray[np.int64]:
+        """Each query's factors for these codes, [N] for all the queries or [Q, N] for each."""
+        if not len(self.groups):
+            return self.factors
+        return np.take_along_axis(self.factors, np.atleast_2d(self.groups[ids]), axis=1)
+
+
+def no_weights(queries: int) -> Weights:
+    return Weights(np.empty(0, np.int32), np.ones((queries, 1), np.int64))
 
 
 def check_count(value: int, name: str) -> int:

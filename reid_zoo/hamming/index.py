@@ -11,10 +11,13 @@ from reid_zoo.codes import Codes, prefix_length
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import (
     MAX_BITS,
+    MAX_WEIGHT,
     Neighbours,
+    Weights,
     as_codes,
     as_words,
     check_count,
+    no_weights,
     rank_by_distance,
 )
 from reid_zoo.hamming.plain import BLOCK, ROWS, measure_blocks, rescore, scan
@@ -101,6 +104,7 @@ class HammingIndex:
         exact: bool = True,
         *,
         allowed: ArrayLike | None = None,
+        weights: Weights | None = None,
         prefix_bits: int = PREFIX_BITS,
         shortlist: int = SHORTLIST,
     ) -> Neighbours:
@@ -108,9 +112,11 @@ class HammingIndex:
 
         `allowed` is a boolean per id, applied before the top k. `exact=False` ranks by the first
         `prefix_bits` and rescores the best `shortlist` (or 10 k, if that is more) with the full code.
+        `weights` change the order, but not the distances that are returned.
         """
         runs, queries, k = self._runs, as_words(as_codes(codes, self.bits)), check_count(k, "k")
         size, mask = _size(runs), _as_mask(allowed, _size(runs))
+        weights = _as_weights(weights, len(queries), size)
         prefix = -(-check_count(prefix_bits, "prefix_bits") // 64)
         shortlist = max(check_count(shortlist, "shortlist"), 10 * k)
         coarse = not exact and prefix < self._words and shortlist < size
@@ -120,39 +126,43 @@ class HammingIndex:
         ids = np.full((len(queries), k), -1, np.int64)
         step = max(1, min(1024, _KEYS_AT_ONCE // max(1, size if by_buckets else keep * self.threads)))
         for start in range(0, len(queries) if size else 0, step):
-            batch = queries[start : start + step]
+            batch, weighed = queries[start : start + step], weights.of_queries(np.s_[start : start + step])
             if by_buckets:
-                found = self._ranked(runs, batch, keep, mask)
+                found = self._ranked(runs, batch, keep, mask, weighed)
             elif coarse:
-                keys = self._best_keys(runs, batch[:, :prefix].copy(), keep, mask)
+                keys = self._best_keys(runs, batch[:, :prefix].copy(), keep, mask, weighed)
                 for run in runs:
-                    rescore(*run, batch, keys)
-                found = _unpack(keys, k)
+                    rescore(*run, *weighed, batch, keys)
+                found = _unpack(keys, k, weighed)
             else:
-                found = _unpack(self._best_keys(runs, batch, keep, mask), k)
+                found = _unpack(self._best_keys(runs, batch, keep, mask, weighed), k, weighed)
             filled = np.s_[start : start + step, : found[0].shape[1]]
             distances[filled], ids[filled] = found
         return distances, ids
 
     def rank(self, codes: ArrayLike) -> Neighbours:
         """Distances and ids [Q, N] of the whole index from nearest to farthest, in linear time."""
-        runs = self._runs
-        return self._ranked(runs, as_words(as_codes(codes, self.bits)), _size(runs), np.empty(0, bool))
+        runs, queries = self._runs, as_words(as_codes(codes, self.bits))
+        return self._ranked(runs, queries, _size(runs), np.empty(0, bool), no_weights(len(queries)))
 
-    def _best_keys(self, runs: tuple[_Run, ...], queries: Words, k: int, mask: NDArray[np.bool_]) -> Words:
+    def _best_keys(
+        self, runs: tuple[_Run, ...], queries: Words, k: int, mask: NDArray[np.bool_], weights: Weights
+    ) -> Words:
         kernel = scan_sliced if len(queries) >= _SLICED_FROM else scan
         shares = self._shares(runs, queries)
 
         def search_share(share: int) -> Words:
-            buffers = empty_buffers(len(queries), k, MAX_BITS)
+            buffers = empty_buffers(len(queries), k, self.bits * int(weights.factors.max()))
             for run in _share_of(runs, share, shares):
-                kernel(*run, mask, queries, buffers)
+                kernel(*run, mask, *weights, queries, buffers)
             return buffers[:, KEYS:]
 
         keys = np.concatenate(run_shares(search_share, shares), axis=1)
         return np.ascontiguousarray(np.partition(keys, k - 1, axis=1)[:, :k])
 
-    def _ranked(self, runs: tuple[_Run, ...], queries: Words, k: int, mask: NDArray[np.bool_]) -> Neighbours:
+    def _ranked(
+        self, runs: tuple[_Run, ...], queries: Words, k: int, mask: NDArray[np.bool_], weights: Weights
+    ) -> Neighbours:
         distances = np.empty((len(queries), _size(runs)), np.int32)
         shares = self._shares(runs, queries)
 
@@ -162,7 +172,11 @@ class HammingIndex:
 
         run_shares(measure_share, shares)
         kept = distances[:, mask] if len(mask) else distances
-        order = rank_by_distance(kept)[:, :k]
+        if len(weights.groups):
+            keys = kept * weights.at(mask if len(mask) else np.s_[:]) << ID_BITS | np.arange(kept.shape[1])
+            order = np.sort(keys, axis=1)[:, :k] & ID_MASK
+        else:
+            order = rank_by_distance(kept)[:, :k]
         return np.take_along_axis(kept, order, axis=1), np.flatnonzero(mask)[order] if len(mask) else order
 
     def _shares(self, runs: tuple[_Run, ...], queries: Words) -> int:
@@ -196,6 +210,21 @@ def _as_mask(allowed: ArrayLike | None, size: int) -> NDArray[np.bool_]:
     return mask
 
 
-def _unpack(keys: Words, k: int) -> Neighbours:
+def _as_weights(weights: Weights | None, queries: int, size: int) -> Weights:
+    if weights is None or not len(weights.groups):
+        return no_weights(queries)
+    groups, factors = map(np.ascontiguousarray, weights, (np.int32, np.int64))
+    if groups.shape != (size,) or factors.ndim != 2 or len(factors) != queries:
+        raise ReidError(
+            f"weights need a group for each of {size:,} codes, and a row of factors for each query"
+        )
+    # The kernels do not check bounds. Unsigned, a negative group is a large one.
+    if groups.view(np.uint32).max() >= factors.shape[1] or ((factors < 1) | (factors > MAX_WEIGHT)).any():
+        raise ReidError(f"every group needs a factor from 1 to {MAX_WEIGHT:,}")
+    return Weights(groups, factors)
+
+
+def _unpack(keys: Words, k: int, weights: Weights) -> Neighbours:
     keys = np.sort(keys, axis=1)[:, :k]
-    return (keys >> ID_BITS).astype(np.int32), np.where(keys == NO_KEY, -1, keys & ID_MASK)
+    ids = np.where(keys == NO_KEY, -1, keys & ID_MASK)
+    return ((keys >> ID_BITS) // np.where(ids < 0, 1, weights.at(ids))).astype(np.int32), ids

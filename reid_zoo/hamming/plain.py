@@ -45,35 +45,66 @@ def _block_distances(block: Words, query: Words, distances: Words) -> None:
             store(distances, row, load(distances, row) + popcount(load(block, word * ROWS + row) ^ wanted))
 
 
+@inline
+def factor_of(groups: NDArray[np.int32], factors: Words, found: int) -> int:
+    return factors[groups[found]] if len(groups) else 1
+
+
+@inline
+def distance_to_beat(buffer: Words, factor: int) -> int:
+    return (buffer[BOUND] + factor - 1) // factor
+
+
 @kernel
 def scan(
-    blocks: Words, first: int, stop: int, allowed: NDArray[np.bool_], queries: Words, buffers: Words
+    blocks: Words,
+    first: int,
+    stop: int,
+    allowed: NDArray[np.bool_],
+    groups: NDArray[np.int32],
+    factors: Words,
+    queries: Words,
+    buffers: Words,
 ) -> None:
-    """Offer each query the codes with ids from `first` to `stop`. An empty `allowed` allows them all."""
-    distances = np.empty(BLOCK, np.int64)
+    """Offer each query the codes with ids from `first` to `stop`, at their weighted distances.
+
+    An empty `allowed` allows them all, and empty `groups` weigh them alike.
+    """
+    distances, least = np.empty(BLOCK, np.int64), [row.min() for row in factors]
     for number in range(len(blocks)):
         start = first + number * BLOCK
         for q in range(len(queries)):
-            buffer = buffers[q]
+            buffer, weights = buffers[q], factors[q]
             _block_distances(blocks[number], queries[q], distances)
+            bound = splat(distance_to_beat(buffer, least[q]))
             for row in range(ROWS):
-                nearer = lanes_below(load(distances, row), splat(buffer[BOUND]))
+                nearer = lanes_below(load(distances, row), bound)
                 while nearer:
                     place = row * LANES + popcount((nearer - 1) & ~nearer)
                     nearer &= nearer - 1
-                    if start + place < stop and (not len(allowed) or allowed[start + place]):
-                        offer(buffer, distances[place], start + place)
+                    found = start + place
+                    if found < stop and (not len(allowed) or allowed[found]):
+                        offer(buffer, distances[place] * factor_of(groups, weights, found), found)
 
 
 @kernel
-def rescore(blocks: Words, first: int, stop: int, queries: Words, keys: Words) -> None:
-    """Give the keys [Q, S] with ids from `first` to `stop` their full distance."""
+def rescore(
+    blocks: Words,
+    first: int,
+    stop: int,
+    groups: NDArray[np.int32],
+    factors: Words,
+    queries: Words,
+    keys: Words,
+) -> None:
+    """Give the keys [Q, S] with ids from `first` to `stop` their full weighted distance."""
     for q in range(len(queries)):
         for slot in range(keys.shape[1]):
             found = keys[q, slot] & ID_MASK
             if first <= found < stop:
                 number, place = divmod(found - first, BLOCK)
-                keys[q, slot] = distance_at(blocks[number], place, queries[q]) << ID_BITS | found
+                distance = distance_at(blocks[number], place, queries[q])
+                keys[q, slot] = distance * factor_of(groups, factors[q], found) << ID_BITS | found
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.hamming.plain import BLOCK, ROWS, distance_at, scan
+from reid_zoo.hamming.plain import BLOCK, ROWS, distance_at, distance_to_beat, factor_of, scan
 from reid_zoo.hamming.simd import (
     LANES,
     Words,
@@ -16,7 +16,7 @@ from reid_zoo.hamming.simd import (
     splat,
     store,
 )
-from reid_zoo.hamming.top_k import BOUND, offer
+from reid_zoo.hamming.top_k import offer
 
 
 @inline
@@ -98,6 +98,32 @@ def _above(score: Words, bound: int) -> int:
 
 
 @inline
+def _nearer(score: Words, bits: int, ones: int, distance: int) -> int:
+    """A bit for each code that is nearer than `distance` to a query with this many ones."""
+    if 2 * ones <= bits:
+        return _above(score, bits + ones - distance)
+    return _above(score, bits - ones + distance - 1) ^ splat(-1)
+
+
+@inline
+def _any(marks: int) -> bool:
+    return lanes_below(splat(0), popcount(marks)) != 0
+
+
+@inline
+def _mark_groups(groups: NDArray[np.int32], members: Words, present: Words) -> int:
+    """List a block's groups in `present`, mark the codes of each in its row of `members`, and count them."""
+    count = 0
+    for place in range(len(groups)):
+        group = groups[place]
+        if not members[group, LANES]:
+            members[group, LANES], present[count] = 1, group
+            count += 1
+        members[group, place % LANES] |= 1 << (place // LANES)
+    return count
+
+
+@inline
 def _list_marked(marks: Words, places: Words) -> int:
     """List the marked codes in order, and count them. Bit r of lane l stands for place r * LANES + l."""
     rows = count = 0
@@ -114,7 +140,14 @@ def _list_marked(marks: Words, places: Words) -> int:
 
 @kernel
 def scan_sliced(
-    blocks: Words, first: int, stop: int, allowed: NDArray[np.bool_], queries: Words, buffers: Words
+    blocks: Words,
+    first: int,
+    stop: int,
+    allowed: NDArray[np.bool_],
+    groups: NDArray[np.int32],
+    factors: Words,
+    queries: Words,
+    buffers: Words,
 ) -> None:
     """`scan` for many queries, which share the cost of slicing each block into planes of single bits.
 
@@ -139,21 +172,33 @@ def scan_sliced(
         digits += 1
     planes, score, carries = empty_vectors(bits + 64), empty_vectors(digits), empty_vectors(bits // 16 + 1)
     marks, places = np.empty(LANES, np.int64), np.empty(BLOCK, np.int64)
-    scan(blocks[:1], first, stop, allowed, queries, buffers)  # sets a bound that few codes pass
+    members = np.zeros((factors.shape[1], 2 * LANES), np.int64)  # a vector of marks, then a flag
+    present, least = np.empty(BLOCK, np.int64), [row.min() for row in factors]
+    scan(
+        blocks[:1], first, stop, allowed, groups, factors, queries, buffers
+    )  # sets a bound that few codes pass
     for number in range(1, len(blocks)):
+        start = first + number * BLOCK
         _slice_block(blocks[number], words, planes)
+        here = present[: _mark_groups(groups[start : min(start + BLOCK, stop)], members, present)]
         for q in range(len(queries)):
             for digit in range(digits):
                 store(score, digit, load(planes, bits + digit))
             _add_planes(planes, picks[q, : (picked[q] + 15) & -16], score, carries)
-            if picked[q] == ones[q]:
-                nearer = _above(score, bits + ones[q] - buffers[q, BOUND])
-            else:
-                nearer = _above(score, picked[q] + buffers[q, BOUND] - 1) ^ splat(-1)
-            if not lanes_below(splat(0), popcount(nearer)):
+            buffer = buffers[q]
+            nearer = _nearer(score, bits, ones[q], distance_to_beat(buffer, least[q]))
+            if not _any(nearer):
                 continue
+            for group in here:  # each has a bound of its own, which is tighter
+                marked = nearer & load(members, 2 * group)
+                if _any(marked):
+                    within = _nearer(score, bits, ones[q], distance_to_beat(buffer, factors[q, group]))
+                    nearer = nearer ^ marked ^ (marked & within)
             store(marks, 0, nearer)
             for place in places[: _list_marked(marks, places)]:
-                found = first + number * BLOCK + place
+                found = start + place
                 if found < stop and (not len(allowed) or allowed[found]):
-                    offer(buffers[q], distance_at(blocks[number], place, queries[q]), found)
+                    distance = distance_at(blocks[number], place, queries[q])
+                    offer(buffer, distance * factor_of(groups, factors[q], found), found)
+        for group in here:
+            members[group] = 0

@@ -13,7 +13,7 @@ from sites import bit_distances, crowd, random_codes, run_python
 import reid_zoo
 from reid_zoo import HammingIndex, ReidError
 from reid_zoo.hamming import index as index_module
-from reid_zoo.hamming.distances import hamming_distances, rank_by_distance
+from reid_zoo.hamming.distances import MAX_WEIGHT, Weights, hamming_distances, rank_by_distance
 from reid_zoo.hamming.top_k import NO_DISTANCE
 
 
@@ -39,6 +39,32 @@ def test_distances_equal_those_of_faiss(bits, queries):
     distances, ids = filled(codes).search(codes[:queries], 10)
     assert (distances == peer.search(codes[:queries], 10)[0]).all()
     assert (distances.dtype, ids.dtype) == (np.int32, np.int64)
+
+
+@pytest.mark.parametrize(
+    ("queries", "k", "exact"), [(2, 10, True), (40, 10, True), (3, 900, True), (40, 5, False)]
+)
+@pytest.mark.parametrize("groups", [1, 3, 700])
+def test_weights_change_the_order_and_not_the_distances(queries, k, exact, groups):
+    chance, (codes, _) = np.random.default_rng(0), crowd(500, 8, 512)
+    index, allowed = HammingIndex(512, threads=2), chance.random(len(codes)) < 0.8
+    for batch in np.array_split(codes, 3):
+        index.add(batch)
+    weights = Weights(chance.integers(0, groups, len(codes)), chance.integers(1, 5, (queries, groups)) * 999)
+    distances, ids = index.search(codes[:queries], k, exact, allowed=allowed, weights=weights)
+    truth = bit_distances(codes[:queries], codes)
+    order = np.argsort(np.where(allowed, truth * weights.factors[:, weights.groups], np.inf), kind="stable")
+    assert (ids == order[:, :k]).all()
+    assert (distances == np.take_along_axis(truth, ids, axis=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("groups", "factors"),
+    [([0], [[1]]), ([0, 1], [[1]]), ([0, -1], [[1]]), ([0, 0], [[0]]), ([0, 0], [[MAX_WEIGHT + 1]])],
+)
+def test_weights_that_do_not_fit_are_refused(groups, factors):
+    with pytest.raises(ReidError, match="factor"):
+        filled(random_codes(2)).search(random_codes(1), weights=Weights(groups, factors))
 
 
 @given(
