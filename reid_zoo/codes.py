@@ -25,6 +25,11 @@ def binarize(embeddings: NDArray[Any], bits: int | None = None) -> Codes:
     return np.packbits(embeddings[..., : prefix_length(bits, embeddings.shape[-1])] > 0, axis=-1)
 
 
+def signs(codes: Codes) -> Embeddings:
+    """The bits of packed codes, as -1 and 1."""
+    return np.unpackbits(codes, axis=-1) * np.float32(2) - np.float32(1)
+
+
 def normalize(vectors: NDArray[Any]) -> Embeddings:
     """Scale the last axis to unit length."""
     length = np.linalg.norm(vectors, axis=-1, keepdims=True)

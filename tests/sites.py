@@ -39,6 +39,20 @@ def crowd(people, images, bits=256, seed=0):
     return codes, np.repeat(np.arange(people), images)
 
 
+def site(people, images, bias=0.7, seed=0):
+    """Codes, people and cameras, with this many images of each person under c1 and then under c2.
+
+    A camera adds its own look to everybody's, and a visit its own to all its images.
+    """
+    chance, fixed = np.random.default_rng(seed), np.random.default_rng(1234)
+    looks = chance.normal(size=(people, 1, 1, 32)) + bias * fixed.normal(size=(2, 1, 32))
+    looks = (
+        looks + chance.normal(0, 0.25, (people, 2, 1, 32)) + chance.normal(0, 0.4, (people, 2, images, 32))
+    )
+    codes = np.packbits(looks.reshape(-1, 32) @ fixed.normal(size=(32, 256)) > 0, axis=1)
+    return codes, np.repeat(np.arange(people), 2 * images), np.tile(np.repeat(["c1", "c2"], images), people)
+
+
 def bit_distances(queries, codes):
     left, right = (np.unpackbits(array, axis=1).astype(np.float32) for array in (queries, codes))
     return (left @ (1 - right).T + (1 - left) @ right.T).astype(int)

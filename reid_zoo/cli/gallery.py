@@ -44,12 +44,14 @@ def info(gallery: GalleryArgument, as_json: JsonFlag = False) -> None:
         return
     facts["cameras"] = ", ".join(f"{name} ({count:,})" for name, count in facts["cameras"].items()) or None
     if calibration := opened.calibration:
-        named = facts["entries"] - facts["unlabelled"]
         facts["calibration"] = (
-            f"threshold {calibration.threshold(named)} at this size, for "
             f"{calibration.false_match_rate * 100:g}% false matches; "
             f"from {calibration.people:,} people in {calibration.source}"
         )
+    if calibration and (fitted := calibration.templates):
+        for query in fitted.miss_rates:
+            missed = fitted.miss_rate(query, facts["people"])
+            facts[f"{query}s missed"] = f"about {missed:.0%}, with this many people"
     print_table((), [(name.replace("_", " "), value) for name, value in facts.items()])
 
 

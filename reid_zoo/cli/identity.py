@@ -1,5 +1,6 @@
 """`compare`, `calibrate` and `identify`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+ThresholdOption = Annotated[
+    int | None, typer.Option(help="The largest distance, in bits, that is a match. [default: calibrated]")
+]
+
 
 @app.command()
 def compare(
@@ -43,6 +48,7 @@ def compare(
     camera: Annotated[
         list[str] | None, typer.Option(help="The camera of both, or, given twice, of each.")
     ] = None,
+    threshold: ThresholdOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """The distance between two images and, once calibrated, whether they show one person."""
@@ -52,7 +58,7 @@ def compare(
     encoder = open_model(model) if opened is None else opened.model
     calibration = identity.calibration_of(encoder) if opened is None else opened.calibration
     cameras = camera[0] if camera and len(camera) == 1 else camera or None
-    result = identity.compare(encoder, first, second, cameras, calibration)
+    result = identity.compare(encoder, first, second, cameras, calibration, threshold=threshold)
     if as_json:
         print_json(result.to_dict())
     else:
@@ -114,22 +120,38 @@ def calibrate(
 
 
 def _print_thresholds(calibration: "Calibration") -> None:
-    note(
-        f"From {calibration.images:,} images of {calibration.people:,} people, for a false-match rate of "
-        f"{calibration.false_match_rate * 100:g}%. Of their pairs, the threshold for one entry accepts "
-        f"{calibration.measured_false_match_rate:.2%} of the false and misses "
-        f"{calibration.measured_miss_rate:.1%} of the true."
+    fitted, rate = calibration.templates, f"{calibration.false_match_rate * 100:g}%"
+    assert fitted is not None  # only a stored calibration can be of format 1
+    print(
+        f"From {calibration.images:,} images of {calibration.people:,} people, for {rate} false matches.\n\n"
+        f"compare matches up to {calibration.threshold()} bits, and misses "
+        f"{calibration.measured_miss_rate:.0%} of the true pairs.\n\n"
+        f"identify, at {rate}, misses these shares of the people who return:"
     )
     rows = [
         (
             f"{size:,}",
-            calibration.threshold(size) if calibration.threshold(size) >= 0 else None,
-            f"{calibration.miss_rate(size):.1%}",
-            "measured" if size <= calibration.measured_up_to else "extrapolated",
+            *(f"{fitted.miss_rate(query, size):.0%}" for query in fitted.miss_rates),
+            "simulated" if size <= fitted.simulated_up_to else "extrapolated",
         )
-        for size in (10**power for power in range(7))
+        for size in (10, 30, 100, 1000, 10_000)
     ]
-    print_table(("gallery entries", "threshold", "returning people missed", "false-match rate"), rows)
+    print_table(("people enrolled", *(f"{query}s missed" for query in fitted.miss_rates), "basis"), rows)
+    if fitted.trade:
+        print(
+            f"\nWith {fitted.simulated_up_to:,} people enrolled, another --rate or a fixed --threshold gives:"
+        )
+        trade = [
+            (
+                row["query"],
+                f"{row['false_match_rate'] * 100:g}%",
+                f"{row['miss_rate']:.0%}",
+                row["threshold"] if row["threshold"] >= 0 else None,
+                f"{row['threshold_miss_rate']:.0%}",
+            )
+            for row in fitted.trade
+        ]
+        print_table(("query", "false matches", "missed", "fixed threshold", "missed with that"), trade)
 
 
 @app.command()
@@ -137,12 +159,16 @@ def identify(
     query: Annotated[list[Path], typer.Argument(help="Images of people, or folders of them.")],
     gallery: GalleryOption,
     enrol: Annotated[
-        bool, typer.Option("--enrol", "--enroll", help="Add strangers under new names.")
+        bool, typer.Option("--enrol", "--enroll", help="Add strangers under new names; creates the gallery.")
     ] = False,
+    update: Annotated[
+        bool | None, typer.Option(help="Add confident matches to their person. [default: with --enrol]")
+    ] = None,
+    threshold: ThresholdOption = None,
     track: Annotated[bool, typer.Option("--track", help="All the images show one person.")] = False,
     camera: CameraOption = None,
     pattern: PatternOption = None,
-    time: Annotated[str | None, typer.Option(help="When the images were taken, for those enrolled.")] = None,
+    time: Annotated[str | None, typer.Option(help="When the images were taken, for those added.")] = None,
     keep_crops: KeepCropsFlag = False,
     model: ModelOption = None,
     as_json: JsonFlag = False,
@@ -151,36 +177,36 @@ def identify(
     from reid_zoo.retrieval.identity import why_uncalibrated
     from reid_zoo.retrieval.labelling import list_files
 
-    opened, files = (
-        open_gallery(gallery, model, keep_crops=keep_crops),
-        list_files(query, False, camera=camera, pattern=pattern),
-    )
+    files = list_files(query, False, camera=camera, pattern=pattern)
     paths, cameras = [file.path for file in files], [file.camera for file in files]
     errors: list[str] = []
-    found = opened.identify(
-        paths,
-        cameras,
-        track=track,
-        enrol=enrol,
-        time=time,
-        on_error=lambda _, error: errors.append(str(error)),
-    )
+    with (
+        open_or_create(gallery, model, keep_crops)
+        if enrol
+        else nullcontext(open_gallery(gallery, model, keep_crops=keep_crops))
+    ) as opened:
+        found = opened.identify(
+            paths,
+            cameras,
+            track=track,
+            enrol=enrol,
+            update=update,
+            threshold=threshold,
+            time=time,
+            on_error=lambda _, error: errors.append(str(error)),
+        )
     answers = list(zip(paths, found, strict=False))
     if as_json:
         print_json([{"query": path, **answer.to_dict()} for path, answer in answers])
     else:
         rows = [
-            (
-                path,
-                a.status,
-                a.person,
-                a.nearest and a.nearest.person,
-                a.nearest and a.nearest.distance,
-                a.threshold,
-            )
+            (path, a.status, a.person, a.nearest and a.nearest.person, a.distance, a.threshold, a.added)
             for path, a in answers
         ]
-        print_table(("query", "answer", "person", "nearest", "distance", "threshold"), rows)
-    if any(answer.status == "uncalibrated" for _, answer in answers):
-        note(f"No match is claimed: {why_uncalibrated(opened.calibration)}")
+        print_table(("query", "answer", "person", "nearest", "distance", "threshold", "added"), rows)
+    calibration = opened.calibration
+    if any(answer.status == "uncalibrated" for answer in found):
+        note(f"No match is claimed: {why_uncalibrated(calibration)}")
+    elif calibration and not calibration.templates and threshold is None:
+        note(f"This calibration of format 1 misses most people; renew it: reid-zoo calibrate {gallery}")
     exit_if_unreadable(errors, "the rest were answered")

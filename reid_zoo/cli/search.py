@@ -103,10 +103,14 @@ def search(
         Literal["mean", "max"] | None, typer.Option(help="Make one query of all the images.")
     ] = None,
     exact: Annotated[bool, typer.Option("--exact/--fast", help="--fast rescores a shortlist.")] = True,
+    fair: Annotated[
+        bool, typer.Option("--fair/--plain", help="--plain ranks by distance alone, whatever the camera.")
+    ] = True,
     model: ModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Rank a gallery's entries by their distance from each query."""
+    """Rank a gallery's entries for each query, by distance with an allowance for each camera."""
+    from reid_zoo.gallery.entries import order_notes
     from reid_zoo.retrieval.labelling import list_files
 
     if html:
@@ -127,6 +131,7 @@ def search(
         until=until,
         per_person=per_person,
         exact=exact,
+        fair=fair,
     )
     readable = [file for position, file in enumerate(files) if position not in errors]
     pooled = (
@@ -150,7 +155,7 @@ def search(
             for rank, match in enumerate(matches, 1)
         ]
         print_table(("query", "rank", "distance", "id", "person", "camera", "source"), rows)
-    for text in pooled:
+    for text in [*pooled, *order_notes(results)]:
         note(text)
     if not any(results):
         note("No entry passes these filters." if len(opened) else f"{gallery} is empty.")

@@ -1,10 +1,11 @@
 """What a gallery holds, and how a part of it is chosen."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import IntEnum
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -43,6 +44,13 @@ class Match(Entry):
     """An entry that a search found, `distance` bits from the query. It is no claim of identity."""
 
     distance: int
+
+
+def order_notes(results: Iterable[Sequence[Match]]) -> list[str]:
+    """An explanation for the reader, if fair ranking put a match above a nearer one."""
+    if any(first.distance > second.distance for matches in results for first, second in pairwise(matches)):
+        return ["The order allows for each camera's likeness to the query, so distances do not always rise."]
+    return []
 
 
 class Priority(IntEnum):

@@ -22,7 +22,7 @@ from reid_zoo.gallery import pictures
 from reid_zoo.gallery.entries import Entry, Filter, Ids, Match, Priority, Record
 from reid_zoo.gallery.erasing import choose, erase
 from reid_zoo.gallery.export import export
-from reid_zoo.gallery.identification import Identification, calibrate_entries, identify
+from reid_zoo.gallery.identification import Identification, Identifier, calibrate_entries
 from reid_zoo.gallery.indexing import Indexing, IndexReport
 from reid_zoo.gallery.pictures import OnError
 from reid_zoo.gallery.reencoding import Lost, Reencoding
@@ -32,17 +32,17 @@ from reid_zoo.gallery.times import Time, Times, expiry
 from reid_zoo.hamming.distances import as_codes, check_count
 from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration
 from reid_zoo.retrieval.frames import crop_boxes
-from reid_zoo.retrieval.identity import calibrate_on, calibration_of, why_uncalibrated
+from reid_zoo.retrieval.identity import calibrate_on, calibration_of, check_threshold, why_uncalibrated
 from reid_zoo.retrieval.labelling import File, list_files
+from reid_zoo.retrieval.templates import POOLED, spread
 from reid_zoo.zoo.encoder import Encoder
-from reid_zoo.zoo.interface import ImageEncoder, Label, Labels, per_image
+from reid_zoo.zoo.interface import ImageEncoder, Label, Labels, list_crops, per_image
 from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
 Model = ImageEncoder | StrPath
 Result = TypeVar("Result")
 
 _QUERIES_PER_TRANSACTION = 256  # writers wait for no more than this
-_FRAMES_PER_TRACK = 8
 
 
 class ModelChangedError(ReidError):
@@ -172,11 +172,9 @@ class Gallery:
         Raises:
             ImageError: If an image cannot be read.
         """
-        crops, cameras = pictures.list_crops(images, camera, bgr)
+        crops, cameras = list_crops(images, camera, bgr)
         records = pictures.new_records(len(crops), person, cameras, time, box, source, xywh)
-        ids = self._add(pictures.with_pictures(records, crops, self.keep_crops), crops)
-        pictures.warn_of_whole_frames(crops)
-        return ids
+        return self._add(pictures.with_pictures(records, crops, self.keep_crops), crops)
 
     def add_frame(
         self,
@@ -296,12 +294,12 @@ class Gallery:
             **options: The filters and choices of `search_codes`.
 
         Returns:
-            For each query its matches, nearest first. An unreadable query has none.
+            For each query its matches, best first. An unreadable query has none.
 
         Raises:
             ImageError: If no query can be read.
         """
-        crops, cameras = pictures.list_crops(images, camera, bgr)
+        crops, cameras = list_crops(images, camera, bgr)
 
         def search_with(model: ImageEncoder) -> list[list[Match]]:
             if pool is not None:
@@ -326,6 +324,7 @@ class Gallery:
         until: Time | None = None,
         per_person: bool = False,
         exact: bool = True,
+        fair: bool = True,
     ) -> list[list[Match]]:
         """Find the entries nearest to each code. Filters apply before the top k.
 
@@ -338,12 +337,14 @@ class Gallery:
             until: Only entries before this time.
             per_person: Only each person's nearest entry.
             exact: False rescores a shortlist, which is faster but can miss a neighbour.
+            fair: Whether to allow for how near each camera's entries lie to the query as a whole.
+                False ranks by `distance` alone.
 
         Returns:
-            For each code its matches, nearest first.
+            For each code its matches, best first.
         """
         filters: dict[str, Any] = {"cameras": cameras, "people": people, "since": since, "until": until}
-        return self._search(self._fingerprint, codes, k, per_person, exact, **filters)
+        return self._search(self._fingerprint, codes, k, per_person, exact, fair, **filters)
 
     @property
     def calibration(self) -> Calibration | None:
@@ -393,6 +394,8 @@ class Gallery:
         *,
         track: bool = False,
         enrol: bool = False,
+        update: bool | None = None,
+        threshold: int | None = None,
         time: Times = None,
         bgr: bool = False,
         on_error: OnError | None = None,
@@ -402,24 +405,33 @@ class Gallery:
         Args:
             track: Whether all the images show one person, and so get one answer.
             enrol: Whether to add strangers under new names.
-            time: When the images were taken, for those enrolled.
+            update: Whether to add confident matches to their person, which improves that person's template.
+                By default they are added when enrolling.
+            threshold: The largest distance from a template that is a match, in place of the calibrated ones.
+            time: When the images were taken, for those that are added.
 
         Returns:
             An answer for each image, or one for the track.
 
         Raises:
             ImageError: If no image can be read.
-            ReidError: If asked to enrol with no calibration for these cameras.
+            ReidError: If asked to enrol with neither a threshold nor a calibration for these cameras.
+
+        Example:
+            >>> (answer,) = gallery.identify(track_crops, camera="c2", track=True, enrol=True)
+            >>> answer.status, answer.person
         """
-        crops, cameras = pictures.list_crops(images, camera, bgr)
+        crops, cameras = list_crops(images, camera, bgr)
         records = pictures.new_records(len(crops), None, cameras, time)
-        if track and len(crops) > _FRAMES_PER_TRACK:
-            spread = np.linspace(0, len(crops) - 1, _FRAMES_PER_TRACK).round().astype(int).tolist()
-            crops, records = [crops[i] for i in spread], [records[i] for i in spread]
+        if track:
+            picked = spread(np.arange(len(crops)), POOLED).tolist()
+            crops, records = [crops[i] for i in picked], [records[i] for i in picked]
+        update = enrol if update is None else update
 
         def identify_with(model: ImageEncoder) -> list[Identification]:
-            calibration = self.calibration
-            if enrol and not (calibration and all(map(calibration.covers, cameras))):
+            calibration, writes = self.calibration, enrol or update
+            decide = Identifier(calibration, check_threshold(threshold, model.bits), enrol, update)
+            if enrol and not decide.can_decide(cameras):
                 raise ReidError(f"cannot tell strangers to enrol: {why_uncalibrated(calibration)}")
             codes = pictures.embed_queries(model, crops, [r.camera for r in records], on_error, binarize)
 
@@ -427,11 +439,11 @@ class Gallery:
                 if not all(position in codes for position in positions):
                     return Identification("unreadable")
                 query, batch = [records[i] for i in positions], np.array([codes[i] for i in positions])
-                if enrol:
+                if writes:
                     query = pictures.with_pictures(query, [crops[i] for i in positions], self.keep_crops)
                 # Deciding and enrolling are one transaction, so two processes never enrol one stranger twice.
-                with self._transaction(enrol, model.fingerprint) as transaction:
-                    return identify(transaction, query, batch, calibration, enrol)
+                with self._transaction(writes, model.fingerprint) as transaction:
+                    return decide(transaction, query, batch)
 
             return [answer(list(codes))] if track and crops else [answer([i]) for i in range(len(crops))]
 
@@ -605,6 +617,7 @@ class Gallery:
         k: int,
         per_person: bool = False,
         exact: bool = True,
+        fair: bool = True,
         **filters: Any,
     ) -> list[list[Match]]:
         queries: Codes = as_codes(codes)
@@ -612,7 +625,7 @@ class Gallery:
         for start in range(0, len(queries), _QUERIES_PER_TRANSACTION):
             with self._transaction(False, fingerprint) as transaction:
                 batch = as_codes(queries[start : start + _QUERIES_PER_TRANSACTION], transaction.header().bits)
-                results += transaction.search(batch, k, wanted, per_person, exact)[0]
+                results += transaction.search(batch, k, wanted, per_person, exact, fair)
         return results
 
     def _set_calibration(self, calibration: Calibration, fingerprint: str) -> None:

@@ -2,8 +2,8 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,39 +11,102 @@ from reid_zoo.codes import Codes
 from reid_zoo.gallery.entries import Filter, Match, Record
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.retrieval.calibration import Calibration, calibrate, sample_people
+from reid_zoo.retrieval.templates import POOLED, condition_of, pool_template, template_distances
+
+_CANDIDATES = 16  # the people whose entries rank best are compared by template
+_CONFIDENT_PEOPLE = 10  # a confident match would still be one in a gallery this many times as large
+_CONFIDENT_SHARE = 0.9  # or lies within this share of a threshold that was set by hand
 
 
 @dataclass(frozen=True)
 class Identification:
+    """The answer to a query. The candidate is the person who comes nearest to matching, however far."""
+
     status: Literal["match", "unknown", "enrolled", "uncalibrated", "unreadable"]
     person: str | None = None  # only after a match or an enrolment
-    nearest: Match | None = None  # the nearest entry that has a person, however far
+    nearest: Match | None = None  # the candidate's nearest entry
     threshold: int | None = None
+    distance: int | None = None  # to the candidate's template; it is a match up to `threshold`
+    added: int = 0  # entries, for a new person or a confident match
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"nearest": self.nearest and self.nearest.to_dict()}
 
 
-def identify(
-    transaction: Transaction,
-    records: Sequence[Record],
-    codes: Codes,
-    calibration: Calibration | None,
-    enrol: bool,
-) -> Identification:
-    """Who one person's images show. Each of them is one more chance of a false match with each entry."""
-    results, entries = transaction.search(codes, 1, Filter(named_only=True))
-    nearest = min((match for matches in results for match in matches), key=lambda m: m.distance, default=None)
-    if calibration is None or not all(calibration.covers(record.camera) for record in records):
-        return Identification("uncalibrated", None, nearest)
-    threshold = calibration.threshold(entries * len(codes))
-    if nearest is not None and nearest.distance <= threshold:
-        return Identification("match", nearest.person, nearest, threshold)
-    if not enrol:
-        return Identification("unknown", None, nearest, threshold)
-    name = f"person-{uuid.uuid4().hex[:12]}"
-    transaction.insert([record._replace(person=name) for record in records], codes)
-    return Identification("enrolled", name, nearest, threshold)
+class _Candidate(NamedTuple):
+    nearest: Match
+    distance: int
+    threshold: int | None = None
+    confident: float = -1  # the largest distance of a confident match
+
+    @property
+    def matches(self) -> bool:
+        return self.threshold is not None and self.distance <= self.threshold
+
+
+@dataclass(frozen=True)
+class Identifier:
+    """The decision of `Gallery.identify`, whose arguments these are."""
+
+    calibration: Calibration | None
+    threshold: int | None = None
+    enrol: bool = False
+    update: bool = False
+
+    def can_decide(self, cameras: Sequence[str | None]) -> bool:
+        return self.threshold is not None or bool(
+            self.calibration and all(map(self.calibration.covers, cameras))
+        )
+
+    def __call__(self, transaction: Transaction, records: Sequence[Record], codes: Codes) -> Identification:
+        """Who one person's images show."""
+        candidates = self._candidates(transaction, [record.camera for record in records], codes)
+        answer = Identification("unknown", threshold=self.threshold)
+        if candidates:
+            best = candidates[0]
+            answer = Identification("unknown", None, best.nearest, best.threshold, best.distance)
+        if not self.can_decide([record.camera for record in records]):
+            return replace(answer, status="uncalibrated", threshold=None)
+        if candidates and best.matches:
+            answer = replace(answer, status="match", person=best.nearest.person)
+            is_sure = best.distance <= best.confident and not any(other.matches for other in candidates[1:])
+            if not (self.update and is_sure and best.nearest.distance):  # a stored picture adds nothing
+                return answer
+        elif self.enrol:
+            answer = replace(answer, status="enrolled", person=f"person-{uuid.uuid4().hex[:12]}")
+        else:
+            return answer
+        ids = transaction.insert([record._replace(person=answer.person) for record in records], codes)
+        return replace(answer, added=len(ids))
+
+    def _candidates(
+        self, transaction: Transaction, cameras: Sequence[str | None], codes: Codes
+    ) -> list[_Candidate]:
+        """The likeliest people, best first."""
+        count, nearest = max(_CANDIDATES // len(codes), 4), dict[str, Match]()
+        results = transaction.search(codes, count, Filter(named_only=True), True, True, True)
+        for match in sorted((match for found in results for match in found), key=lambda m: m.distance):
+            nearest.setdefault(str(match.person), match)
+        fitted = self.calibration and self.calibration.templates
+        if self.calibration and not fitted and self.threshold is None:
+            # Calibration format 1 has thresholds only for the nearest entry.
+            limit = self.calibration.threshold(len(transaction.select(Filter(named_only=True))) * len(codes))
+            return [_Candidate(match, match.distance, limit) for match in nearest.values()]
+        means, per_camera = (fitted.means, fitted.per_camera) if fitted else ({}, POOLED)
+        query = pool_template(zip(cameras, codes[:, None], strict=True), means, per_camera)
+        people, candidates = transaction.count_people(), []
+        for name, sightings in transaction.template_codes(nearest, per_camera).items():
+            person, match = pool_template(sightings.items(), means, per_camera), nearest[name]
+            # A picture that the gallery holds is its person's, however unlike their other pictures.
+            distance = int(template_distances(query.vector, person.vector)) if match.distance else 0
+            limits: tuple[Any, ...] = ()
+            if self.threshold is not None:
+                limits = self.threshold, _CONFIDENT_SHARE * self.threshold
+            elif fitted:
+                sizes = people, _CONFIDENT_PEOPLE * people
+                limits = tuple(fitted.threshold(condition_of(query, person), size) for size in sizes)
+            candidates.append(_Candidate(match, distance, *limits))
+        return sorted(candidates, key=lambda c: (not c.matches, c.distance / max(c.threshold or 1, 1)))
 
 
 def calibrate_entries(transaction: Transaction, false_match_rate: float, source: str) -> Calibration:

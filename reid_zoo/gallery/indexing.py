@@ -17,10 +17,10 @@ import numpy as np
 
 from reid_zoo.codes import Codes, binarize
 from reid_zoo.data.cameras import camera_name
-from reid_zoo.data.images import ImageSource, as_file
+from reid_zoo.data.images import as_file
 from reid_zoo.errors import ImageError
 from reid_zoo.gallery.entries import Creator, Priority, Record, as_name
-from reid_zoo.gallery.pictures import digest_of, is_intact, locate, warn_of_whole_frames
+from reid_zoo.gallery.pictures import digest_of, is_intact, locate
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.gallery.times import Time, to_seconds
 from reid_zoo.progress import track
@@ -79,7 +79,6 @@ class Indexing:
         self._seconds = None if time is None or self._file_times else to_seconds(time)
         self._report = IndexReport()
         self._pictures: dict[bytes, _Picture] = {}
-        self._encoded: list[ImageSource] = []
         self._disputed: dict[bytes, list[str]] = {}
 
     def run(self, files: Sequence[File]) -> IndexReport:
@@ -97,7 +96,6 @@ class Indexing:
             for start in range(0, len(pictures), STEP):
                 self._step(step := pictures[start : start + STEP])
                 bar.update(len(step))
-        warn_of_whole_frames(self._encoded)
         if self._disputed:
             logger.warning(
                 "Pictures that are filed under two people got no person (%d); the first is %s",
@@ -212,7 +210,6 @@ class Indexing:
                 result = ImageError(f"{path} changed while it was being indexed; index it again")
             if not isinstance(result, ImageError):
                 codes[picture.digest, record.camera] = binarize(result)
-                self._encoded.append(path)
                 if self._keep_crops:
                     crops[picture.digest] = as_file(path)
             elif picture.digest not in failed:

@@ -1,7 +1,6 @@
 """Pictures on their way into a gallery, and getting them back for a page or a new model."""
 
 import hashlib
-import io
 import logging
 import math
 import os
@@ -9,13 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from reid_zoo.codes import Embeddings
-from reid_zoo.data.cameras import list_with_cameras
-from reid_zoo.data.images import FORMATS, Images, ImageSource, as_file, describe, list_images
+from reid_zoo.data.images import ImageSource, as_file
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.gallery.entries import Record
@@ -52,14 +48,6 @@ def is_intact(path: StrPath | None, digest: bytes | None) -> bool:
         return path is not None and digest_of(path) == digest
     except ImageError:
         return False
-
-
-def list_crops(images: Images, camera: Labels, bgr: bool) -> tuple[list[ImageSource], list[str | None]]:
-    """The images and their cameras: those given, or else those that files' names show."""
-    if camera is None:
-        return list_with_cameras(images, bgr)
-    crops = list_images(images, bgr)
-    return crops, per_image(camera, len(crops), "camera")
 
 
 def new_records(
@@ -128,41 +116,7 @@ def embed_queries(
             logger.warning("%s; that query has no results", error)
         else:
             on_error(position, error)
-    warn_of_whole_frames([crops[position] for position in embeddings])
     return embeddings
-
-
-def warn_of_whole_frames(crops: Sequence[ImageSource]) -> None:
-    """A whole frame gets a code like any image, but that code describes the scene, not a person."""
-    frames = [(crop, size) for crop in crops if _is_frame(*(size := _size(crop)))]
-    if frames:
-        (crop, (width, height)), others = frames[0], len(frames) - 1
-        logger.warning(
-            "%s (%d x %d)%s looks like a whole frame, not a crop of one person; "
-            "cut people out with a detector, or give its boxes to `add_frame` or `encode_frame`",
-            describe(crop),
-            width,
-            height,
-            f", like {others:,} more," if others else "",
-        )
-
-
-def _is_frame(width: int, height: int) -> bool:
-    """People are two or three times as tall as wide. Frames lie flat, or are a phone's 9:16 or 3:4."""
-    return (width >= height and width >= 320) or (width >= 720 and height <= 1.8 * width)
-
-
-def _size(image: ImageSource) -> tuple[int, int]:
-    """Width and height, from a file's header alone."""
-    if isinstance(image, np.ndarray):
-        return image.shape[1], image.shape[0]
-    if isinstance(image, Image.Image):
-        return image.size
-    try:
-        with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image, formats=FORMATS) as opened:
-            return opened.size
-    except (OSError, KeyError):  # it has gone since it was encoded, or only a server can read it
-        return 0, 0
 
 
 def recover(record: Record) -> ImageSource:

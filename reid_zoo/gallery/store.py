@@ -42,6 +42,9 @@ class Transaction(ABC):
         """The names that have entries."""
 
     @abstractmethod
+    def count_people(self) -> int: ...
+
+    @abstractmethod
     def people_of_entries(self) -> tuple[IdArray, list[int]]:
         """The ids of the entries that have a person, in order, and for each a number that stands for them."""
 
@@ -67,9 +70,19 @@ class Transaction(ABC):
 
     @abstractmethod
     def search(
-        self, codes: Codes, k: int, wanted: Filter, per_person: bool = False, exact: bool = True
-    ) -> tuple[list[list[Match]], int]:
-        """The best k matches of each code, with ties by id, and how many entries pass the filter."""
+        self, codes: Codes, k: int, wanted: Filter, per_person: bool, exact: bool, fair: bool
+    ) -> list[list[Match]]:
+        """The best k matches of each code, with ties by id.
+
+        `fair` ranks by a `FairRanking` of all entries, whatever the filter, with copies of the code first.
+        """
+
+    @abstractmethod
+    def template_codes(self, people: Iterable[str], per_camera: int) -> dict[str, dict[str | None, Codes]]:
+        """Each of these people's codes by camera: those of the entries that `templates.spread` picks.
+
+        Templates are pooled from these when needed and never stored, so they follow relabelling and erasing.
+        """
 
     @abstractmethod
     def preload(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.gallery.entries import Match
+from reid_zoo.gallery.entries import Match, order_notes
 from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.pages.ranking import Ranking, Tile
 from reid_zoo.pages.render import thumbnail, write_page
@@ -64,7 +64,7 @@ def write_results(
     )
     if any(found.verdict for ranking in rankings for found in ranking.results):
         summary += " Green and red marks compare the labels."
-    write_page(path, "search.html", summary=summary, notes=notes, rankings=rankings)
+    write_page(path, "search.html", summary=summary, notes=[*notes, *order_notes(results)], rankings=rankings)
 
 
 def _caption(person: str | None, camera: str | None, source: str | None) -> tuple[str | None, ...]:

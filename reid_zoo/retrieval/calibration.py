@@ -12,27 +12,27 @@ from reid_zoo.codes import Codes
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes, hamming_distances
+from reid_zoo.retrieval.error_bounds import Bound, Curve, hazard_of, threshold_for
+from reid_zoo.retrieval.simulation import GALLERY_SIZES, TemplateCalibration, at_size, simulate
+from reid_zoo.retrieval.simulation import MIN_PEOPLE as MIN_PEOPLE
 from reid_zoo.zoo.interface import Label, Labels, per_image
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 FALSE_MATCH_RATE = 0.01
-MIN_PEOPLE = 5
 MAX_IMAGES, MAX_PER_PERSON = 20_000, 64  # every pair is compared, so larger data is sampled
-GALLERY_SIZES = tuple(step * 10**power for power in range(10) for step in (1, 2, 5))
 
-_MARGIN = 1.645  # standard errors: a one-sided 95% bound
-_EVIDENCE = 10  # a rate is measured once this many pairs of people are confused; below, it is extrapolated
 _NAMED_COPIES = 20  # so many pictures filed under two people are named; the rest are counted
-
-Curve = NDArray[np.float64]
-"""A value for every threshold from 0 to the number of bits."""
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Thresholds at which a stranger matches anybody in a gallery at most `false_match_rate` of the time."""
+    """Thresholds at which a stranger matches anybody in a gallery at most `false_match_rate` of the time.
+
+    `templates` has those of `identify`. The other fields are about the Hamming distance of two images, which
+    `compare` decides by and `search` reports.
+    """
 
     source: str
     false_match_rate: float
@@ -46,13 +46,14 @@ class Calibration:
     gallery_sizes: tuple[int, ...]
     thresholds: tuple[int, ...]
     miss_rates: tuple[float, ...]  # of images that match none of their person's other images
+    templates: TemplateCalibration | None = None  # format 1 has none
 
     def threshold(self, entries: int = 1) -> int:
-        """The largest distance that is a match, for a query against this many entries; -1 where none is."""
-        return int(np.floor(self._at(entries, self.thresholds)))
+        """The largest Hamming distance that is a match, for an image against this many; -1 where none is."""
+        return int(np.floor(at_size(entries, self.thresholds, self.gallery_sizes)))
 
     def miss_rate(self, entries: int = 1) -> float:
-        return self._at(entries, self.miss_rates)
+        return at_size(entries, self.miss_rates, self.gallery_sizes)
 
     def covers(self, camera: str | None) -> bool:
         """No threshold carries over to other cameras. Where a camera is not stated, we cannot tell."""
@@ -65,21 +66,21 @@ class Calibration:
             )
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        stored = {name: value for name, value in asdict(self).items() if value is not None}
+        return {"format": FORMAT if self.templates else 1, **stored}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Calibration":
         try:
-            if stored["format"] == FORMAT:
-                values = (stored[name] for name in cls.__dataclass_fields__)
+            if stored["format"] in (1, FORMAT):
+                values = (stored[name] for name in cls.__dataclass_fields__ if name != "templates")
                 arguments: list[Any] = [tuple(v) if isinstance(v, list) else v for v in values]
+                if stored["format"] == FORMAT:
+                    arguments.append(TemplateCalibration(**stored["templates"]))
                 return cls(*arguments)
         except (KeyError, TypeError) as error:
             raise ReidError("the stored calibration is damaged; calibrate again") from error
         raise ReidError(f"the calibration has format {stored['format']}, not {FORMAT}; upgrade reid_zoo")
-
-    def _at(self, entries: int, values: tuple[float, ...]) -> float:
-        return float(np.interp(np.log(max(entries, 1)), np.log(self.gallery_sizes), values))
 
 
 def check_rate(false_match_rate: float) -> None:
@@ -97,7 +98,7 @@ def calibrate(
 ) -> Calibration:
     """Fit thresholds on the codes of single images of people whom the model was not trained on.
 
-    A stranger has a chance with each of a gallery's N entries, so each is allowed 1 / N of the rate.
+    A person's images under one camera count as a track, and are taken to be in the order of time.
     A picture that is filed under two people would pass for a false match, so it is named and left out.
 
     Args:
@@ -123,7 +124,7 @@ def calibrate(
     pair_distances, nearest = _same_person(codes[chosen], sizes, seen_by[chosen])
     # Saving a picture again changes a few bits, but far fewer than differ between one person's images.
     copy_distance = min(codes.shape[1] * 8 / 32, np.median(pair_distances) / 4)
-    rate, bound, confused, twins = _strangers(codes[chosen], sizes, copy_distance)
+    rate, twins = _strangers(codes[chosen], sizes, copy_distance)
     copies = {int(chosen[image]): int(chosen[twin]) for image, twin in twins.items()}
     kept = _without(copies, groups)
     # Where hardly anything would be left, the fault is the model's, and the thresholds should say so.
@@ -139,9 +140,12 @@ def calibrate(
             [names[image] if names else f"image {image}" for image in left],
         )
     views = seen_by[chosen]
-    anchor = int(np.searchsorted(confused, _EVIDENCE))
-    curve = _extrapolate(bound, confused, anchor)
-    thresholds = np.searchsorted(curve, false_match_rate / np.array(GALLERY_SIZES), "right") - 1
+    bound = Bound(rate, len(groups))
+    thresholds = threshold_for(bound.pairs, hazard_of(false_match_rate) / np.array(GALLERY_SIZES))
+    by_camera = [
+        {camera: codes[group[seen_by[group] == camera]] for camera in np.unique(seen_by[group]).tolist()}
+        for group in groups
+    ]
     return Calibration(
         source=source,
         false_match_rate=float(false_match_rate),
@@ -151,10 +155,11 @@ def calibrate(
         cameras=tuple(sorted(set(views.tolist()) - {""})),
         measured_false_match_rate=float(rate[thresholds[0]]) if thresholds[0] >= 0 else 0.0,
         measured_miss_rate=round(float(np.mean(pair_distances > thresholds[0])), 4),
-        measured_up_to=int(false_match_rate / curve[anchor]),
+        measured_up_to=int(false_match_rate / bound.pairs[bound.anchor]),
         gallery_sizes=GALLERY_SIZES,
         thresholds=tuple(thresholds.tolist()),
         miss_rates=tuple(round(float(np.mean(nearest > threshold)), 4) for threshold in thresholds),
+        templates=simulate(by_camera, false_match_rate),
     )
 
 
@@ -169,7 +174,7 @@ def sample_people(people: Sequence[Label]) -> list[NDArray[np.intp]]:
             f"calibrating takes at least {MIN_PEOPLE} labelled people, and there are {len(positions)}"
         )
     chance = np.random.default_rng(0)
-    groups = [chance.permutation(group)[:MAX_PER_PERSON] for group in positions.values()]
+    groups = [np.sort(chance.permutation(group)[:MAX_PER_PERSON]) for group in positions.values()]
     groups = [groups[number] for number in chance.permutation(len(groups))]
     groups = groups[: np.searchsorted(np.cumsum([len(group) for group in groups]), MAX_IMAGES, "right")]
     if max(map(len, groups)) < 2:
@@ -200,41 +205,18 @@ def _name_copies(copies: Mapping[int, int], people: Sequence[Label], names: Sequ
         logger.warning("Leaving out %d more such pictures", len(pairs) - _NAMED_COPIES)
 
 
-def _strangers(
-    codes: Codes, sizes: NDArray[np.intp], copy_distance: float
-) -> tuple[Curve, Curve, Curve, dict[int, int]]:
-    """The false-match rate of pairs, an upper bound for new people, and the pairs of people confused.
-
-    Last come the images within `copy_distance` of a stranger's, each with the nearest such image.
-    Images of one person are far from independent, so the standard error comes from how people differ.
-    """
+def _strangers(codes: Codes, sizes: NDArray[np.intp], copy_distance: float) -> tuple[Curve, dict[int, int]]:
+    """The false-match rate of pairs, and the images within `copy_distance` of a stranger's, with that one."""
     length, starts = codes.shape[1] * 8 + 1, np.cumsum(sizes) - sizes
-    pairs = sizes * (len(codes) - sizes.astype(float))
-    matched, squares, products, confused = np.zeros((4, length))
-    twins = {}
-    for person, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+    pairs, twins = np.zeros(length), {}
+    for start, size in zip(starts, sizes, strict=True):
         distances = hamming_distances(codes[start : start + size], codes)
         distances[:, start : start + size] = length  # no strangers
-        within = np.bincount(distances.ravel())[:length].cumsum(dtype=float)
-        matched, squares, products = matched + within, squares + within**2, products + within * pairs[person]
+        pairs += np.bincount(distances.ravel())[:length]
         nearest = distances.min(axis=0)
         for image in np.flatnonzero(nearest <= copy_distance).tolist():
             twins[image] = int(start + distances[:, image].argmin())
-        confused += np.bincount(np.minimum.reduceat(nearest, starts))[:length].cumsum() / 2
-    rate = matched / pairs.sum()
-    spread = np.sqrt(np.maximum(squares - 2 * rate * products + rate**2 * (pairs**2).sum(), 0))
-    relative_error = 2 * spread / np.maximum(matched, 1)  # 2, because each pair has two people
-    return rate, np.minimum(rate * np.exp(_MARGIN * relative_error), 1), confused, twins
-
-
-def _extrapolate(bound: Curve, confused: Curve, anchor: int) -> Curve:
-    """Continue the bound below `anchor` as an exponential, as fast as look-alike people thin out."""
-    thresholds = np.arange(len(bound))
-    scale = max(confused[:anchor].sum() / confused[anchor], 1)  # their mean distance below the anchor
-    scale *= np.exp(_MARGIN / np.sqrt(confused[anchor]))  # a mean of so few needs its own upper bound
-    tail = bound[anchor] * np.exp(np.minimum(thresholds - anchor, 0) / scale)
-    tail[0] = 0  # equal codes match, unless strangers were seen to share one
-    return np.maximum.accumulate(np.maximum(bound, tail))
+    return pairs.cumsum() / pairs.sum(), twins
 
 
 def _same_person(codes: Codes, sizes: NDArray[np.intp], views: NDArray[np.str_]) -> tuple[Curve, Curve]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any
 
 from reid_zoo.data.cameras import find_cameras
@@ -77,6 +78,7 @@ def compare(
     camera: Labels = None,
     calibration: Calibration | None = None,
     bgr: bool = False,
+    threshold: int | None = None,
 ) -> Verification:
     """Measure two images' distance and, if there is a calibration, decide whether they show one person.
 
@@ -87,6 +89,7 @@ def compare(
         camera: The camera of both or of each. Without it, a file's camera is read from its name.
         calibration: The thresholds to decide by, in place of those on the model's card.
         bgr: Whether arrays have OpenCV's channel order.
+        threshold: The largest distance that is a match, in place of a calibrated one.
 
     Returns:
         The distance and the decision.
@@ -101,15 +104,27 @@ def compare(
     calibration = calibration or calibration_of(model)
     if calibration is not None:
         calibration.check_bits(model.bits)
+    threshold = check_threshold(threshold, model.bits)
+    if threshold is None and calibration is not None and all(map(calibration.covers, cameras)):
+        threshold = calibration.threshold()
     codes = model.encode(sources, camera=cameras)
     distance = int(hamming_distances(codes[0], codes[1])[0, 0])
-    if calibration is None or not all(map(calibration.covers, cameras)):
-        return Verification(distance, model.bits, None, None)
-    return Verification(distance, model.bits, calibration.threshold(), distance <= calibration.threshold())
+    return Verification(distance, model.bits, threshold, None if threshold is None else distance <= threshold)
+
+
+def check_threshold(threshold: int | None, bits: int) -> int | None:
+    """A threshold that was set by hand. A fraction is refused, since it would silently match nobody."""
+    if threshold is not None and not (isinstance(threshold, Real) and threshold in range(bits + 1)):
+        raise ReidError(
+            f"a threshold is a whole number of bits from 0 to {bits}, not {threshold!r}; "
+            "`reid-zoo calibrate` shows what each one costs"
+        )
+    return None if threshold is None else int(threshold)
 
 
 def why_uncalibrated(calibration: Calibration | None) -> str:
     cause = "there is no calibration"
     if calibration is not None:
         cause = f"the calibration covers only the cameras {', '.join(calibration.cameras)}"
-    return f"{cause}; fit one on labelled images from your cameras: reid-zoo calibrate MODEL_OR_GALLERY DATA"
+    advice = "fit one on labelled images from your cameras (reid-zoo calibrate MODEL_OR_GALLERY DATA)"
+    return f"{cause}; {advice}, or give --threshold"

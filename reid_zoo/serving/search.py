@@ -30,8 +30,9 @@ def search_routes(gallery: Gallery) -> APIRouter:
         k: Annotated[int, Query(ge=1, le=MAX_K)] = 10,
         camera: str | None = None,
         per_person: bool = False,
+        fair: bool = True,
     ) -> list[Match]:
-        return gallery.search(picture, k, camera or None, per_person=per_person)[0]
+        return gallery.search(picture, k, camera or None, per_person=per_person, fair=fair)[0]
 
     @router.post("/search")
     def search(matches: Annotated[list[Match], Depends(find)]) -> JSONResponse:

@@ -70,7 +70,7 @@ class ImageEncoder(ABC):
         Raises:
             ImageError: If an image cannot be read.
         """
-        sources, cameras = _with_cameras(images, camera, bgr)
+        sources, cameras = list_crops(images, camera, bgr)
         embeddings = np.empty((len(sources), self.bits), np.float32)
         for row, embedding in enumerate(self._embed_all(sources, cameras)):
             embeddings[row] = embedding
@@ -97,7 +97,7 @@ class ImageEncoder(ABC):
         Example:
             >>> codes = reid_zoo.load("fusion").encode("crops", bits=256)
         """
-        sources, cameras = _with_cameras(images, camera, bgr)
+        sources, cameras = list_crops(images, camera, bgr)
         codes = np.empty((len(sources), prefix_length(bits, self.bits) // 8), np.uint8)
         for row, embedding in enumerate(self._embed_all(sources, cameras)):
             codes[row] = binarize(embedding, bits)
@@ -110,7 +110,8 @@ class ImageEncoder(ABC):
             yield result
 
 
-def _with_cameras(images: Images, camera: Labels, bgr: bool) -> tuple[list[ImageSource], list[str | None]]:
+def list_crops(images: Images, camera: Labels, bgr: bool) -> tuple[list[ImageSource], list[str | None]]:
+    """The images and their cameras: those given, or else those that files' names show."""
     if camera is None:
         return list_with_cameras(images, bgr)
     sources = list_images(images, bgr)

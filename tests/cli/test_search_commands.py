@@ -114,6 +114,24 @@ def test_calibrating_a_model_or_a_gallery_turns_distances_into_answers():
     assert "20% false matches" in run("gallery", "info", "g").stdout
 
 
+def test_enrolling_starts_from_no_gallery(tmp_path):
+    assert "false matches  missed" in run("calibrate", TINY, "people", "--out", "calibrated").stdout
+    image = "people/p001/c1_001.jpg"
+    for name, options in (("a", ("--model", "calibrated")), ("b", ("--model", TINY, "--threshold", 20))):
+        new, back = (answer("identify", image, "-g", name, "--enrol", *options)[0] for _ in "12")
+        assert (new["status"], back["status"], back["person"]) == ("enrolled", "match", new["person"])
+    with pytest.raises(ReidError, match="--threshold"):
+        run("identify", image, "-g", "c", "--enrol", "--model", TINY)
+    assert not (tmp_path / "c").exists()
+
+
+def test_search_explains_a_fair_order_and_offers_the_plain_one():
+    assert "each camera" in run("search", "people", "-g", "g", "-k", 24).stderr
+    for found in answer("search", "people", "-g", "g", "-k", 24, "--plain"):
+        distances = [match["distance"] for match in found["results"]]
+        assert distances == sorted(distances)
+
+
 def test_a_gallery_is_looked_after(tmp_path):
     assert answer("gallery", "remove", "g", "--person", "p001") == {"removed": 4, "entries": 20}
     assert answer("gallery", "remove", "g", "--older-than", "30d")["removed"] == 0

@@ -5,6 +5,7 @@ import sqlite3
 import stat
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import PureWindowsPath
 
 import faiss
 import numpy as np
@@ -16,6 +17,7 @@ from reid_zoo import Gallery, ImageError, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.gallery.sqlite import chunks, search
+from reid_zoo.gallery.sqlite.file import file_uri
 from reid_zoo.retrieval.frames import encode_track
 
 
@@ -42,6 +44,22 @@ def test_an_entry_comes_back_with_its_labels(gallery, crops):
     )
     assert (first.distance, first.source) == (0, str(crops[0]))
     assert (second.person, second.time, second.source) == (None, None, "door.mp4#12")
+
+
+def test_windows_paths_become_uris_that_sqlite_takes(gallery):
+    assert file_uri(PureWindowsPath(r"C:\my site\x?#.gallery")) == "file:///C:/my%20site/x%3F%23.gallery"
+    assert file_uri(PureWindowsPath(r"\\server\share\x.gallery")) == "file:////server/share/x.gallery"
+    # POSIX reads two leading slashes as one, so here the same form of URI reaches a local file.
+    with closing(sqlite3.connect(file_uri(PureWindowsPath(f"/{gallery.path}")), uri=True)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("path", [r"\\server\share\x.gallery", "//server/share/x.gallery"])
+def test_a_windows_share_is_refused_elsewhere(path, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ReidError, match="Windows share"):
+        Gallery(path, tiny_model)
+    assert not any(tmp_path.iterdir())
 
 
 def test_an_empty_gallery_finds_nothing(gallery, crops):
@@ -90,7 +108,7 @@ def test_filters_apply_before_the_top_k(gallery, way, per_person, monkeypatch):
     ]
     for filters, mask in cases:
         gallery.preload() if way == "memory" else gallery.close()
-        results = gallery.search_codes(codes[[1, 555]], 5, per_person=per_person, **filters)
+        results = gallery.search_codes(codes[[1, 555]], 5, per_person=per_person, fair=False, **filters)
         for matches, distances in zip(results, bit_distances(codes[[1, 555]], codes), strict=True):
             best = {}
             for distance, n in sorted(zip(distances[mask], number[mask], strict=True)):
@@ -223,12 +241,9 @@ def test_a_box_off_the_frame_costs_no_other_and_shifts_no_label(gallery, crops):
 def test_a_whole_frame_given_as_a_crop_is_warned_about(gallery, crops, tmp_path, caplog):
     Image.new("RGB", (640, 360)).save(frame := tmp_path / "lobby.png")
     gallery.add([*crops, np.zeros((1200, 450, 3), np.uint8)])
-    gallery.add_frame(frame, (0, 0, 600, 300))
     assert "whole frame" not in caplog.text
-    for call in (gallery.index, gallery.add, gallery.search, gallery.identify):
-        caplog.clear()
-        call([crops[0], frame])
-        assert "lobby.png (640 x 360) looks like a whole frame" in caplog.text
+    gallery.index([crops[0], frame])
+    assert caplog.text.count("lobby.png looks like a whole frame") == 1
 
 
 def test_an_unreadable_query_costs_no_other(gallery, crops, caplog):

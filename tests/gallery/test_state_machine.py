@@ -123,9 +123,9 @@ class Machine:
             assert self.gallery.picture(id) == self.pictures[self.entries[id].picture]
         query, held = codes[:1], codes[np.array([entry.picture for entry in self.entries.values()], int)]
         ranking = sorted(zip(bit_distances(query, held)[0], self.entries, strict=True))
-        assert [(m.distance, m.id, m.person) for m in self.gallery.search_codes(query, 999)[0]] == [
-            (distance, id, self.entries[id].person) for distance, id in ranking
-        ]
+        assert [
+            (m.distance, m.id, m.person) for m in self.gallery.search_codes(query, 999, fair=False)[0]
+        ] == [(distance, id, self.entries[id].person) for distance, id in ranking]
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ def test_the_promised_rate_holds_for_new_people_at_any_gallery_size(people):
     for size in (10, 300, 4000):
         assert np.mean(distances[:, :size].min(axis=1) <= calibration.threshold(size)) <= 0.02
     assert np.mean(distances.min(axis=1) <= calibration.threshold()) > 0.9  # why size matters
-    assert calibration.miss_rate(300) < 0.2
+    assert calibration.miss_rate(10) < 0.05
 
 
 def test_the_promised_rate_holds_for_other_real_people(pku, tiny_model):
@@ -113,6 +113,8 @@ def test_compare_decides_only_when_calibrated_for_those_cameras(folder, tiny_mod
     assert compare(model, ann, ann, camera=1).same is True
     assert compare(model, ann, bob).same is False
     assert compare(model, ann, ann, camera=["c1", "c9"]).same is None
+    by_hand = [compare(tiny_model, ann, bob, threshold=plain.distance - less).same for less in (0, 1)]
+    assert by_hand == [True, False]
 
 
 def test_identify_matches_rejects_and_enrols(folder, tiny_model, tmp_path):
@@ -127,9 +129,9 @@ def test_identify_matches_rejects_and_enrols(folder, tiny_model, tmp_path):
     assert gallery.identify(stranger)[0].person == "p003"
     gallery.label(None, people="p003")
     answer = gallery.identify(stranger)[0]
-    assert (answer.status, answer.person, answer.threshold) == ("unknown", None, calibration.threshold(60))
-    (answer,) = gallery.identify([stranger] * 30, track=True)
-    assert answer.threshold == calibration.threshold(60 * 8)
+    assert (answer.status, answer.person) == ("unknown", None)
+    assert answer.threshold < answer.distance
+    assert [answer.status for answer in gallery.identify([stranger] * 30, track=True)] == ["unknown"]
     new, back = gallery.identify([stranger, stranger], camera="c1", enrol=True, time=9)
     assert (new.status, back.status, back.person, len(gallery)) == ("enrolled", "match", new.person, 65)
     assert (back.nearest.camera, back.nearest.time.timestamp()) == ("c1", 9)

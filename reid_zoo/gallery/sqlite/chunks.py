@@ -146,6 +146,17 @@ class Chunks:
             found += rows.data
         return np.frombuffer(found, ROW)
 
+    def codes(self, ids: NDArray[np.int64], bits: int) -> Codes:
+        """The codes of these ids, which must exist, in the order given."""
+        wanted, order = np.unique(ids, return_inverse=True)
+        query = f"SELECT labels, codes FROM {self._table} WHERE last_id >= ? ORDER BY last_id LIMIT 1"
+        found, done = np.empty((len(wanted), bits // 8), np.uint8), 0
+        while done < len(wanted):
+            rows, codes = _arrays(*self._db.execute(query, (int(wanted[done]),)).fetchone())
+            here = slice(done, done := int(wanted.searchsorted(rows["id"][-1], "right")))
+            found[here] = codes[rows["id"].searchsorted(wanted[here])]
+        return found[order]
+
     def append(self, rows: Rows, codes: Codes) -> None:
         (last_id,) = self._db.execute(f"SELECT max(last_id) FROM {self._table}").fetchone()
         room = 0

@@ -4,10 +4,12 @@ It uses SQLite's rollback journal, not WAL, so that a gallery at rest is one fil
 disk, and leaves no removed entry in a log.
 """
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
+from urllib.parse import quote
 
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
@@ -40,6 +42,19 @@ _CAUSES = {
 }
 
 
+def file_uri(path: PurePath) -> str:
+    """SQLite refuses a URI with a host, so a Windows share's server stays in the path: file:////server/..."""
+    text = path.as_posix()
+    return f"file://{'' if text.startswith('/') else '/'}{quote(os.fsencode(text), safe='/:')}"
+
+
+def _check_share(path: str) -> None:
+    """Outside Windows, a share's path would quietly make a local file that nobody else sees."""
+    is_share = path.startswith("\\\\") or (path.startswith("//") and not Path(*Path(path).parts[:2]).exists())
+    if is_share and os.name != "nt":
+        raise ReidError(f"{path} is a Windows share, which this system cannot open; give a local path")
+
+
 class SQLiteStore(Store):
     """Each transaction has a connection of its own, which suits threads and forked processes alike."""
 
@@ -47,6 +62,7 @@ class SQLiteStore(Store):
 
     def __init__(self, path: StrPath, first_model: Callable[[], ImageEncoder] | None, timeout: float) -> None:
         """If there is no file, create it for `first_model()`, or refuse where that is None."""
+        _check_share(os.fspath(path))
         self.location, self.created = Path(path).expanduser().resolve(), False
         self._timeout, self._searcher = timeout, Searcher()
         # Threads take turns: SQLite lets overlapping readers of one process starve the writer in another.
@@ -109,7 +125,7 @@ class SQLiteStore(Store):
 
     @contextmanager
     def _begin(self, write: bool) -> Iterator[sqlite3.Connection]:
-        address = f"{self.location.as_uri()}?mode=rw"
+        address = f"{file_uri(self.location)}?mode=rw"
         try:
             with (
                 self._turn,

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
 from reid_zoo.gallery.sqlite.chunks import NOBODY, ROW, Chunks, Mask, Rows
-from reid_zoo.hamming.distances import Neighbours, hamming_distances
+from reid_zoo.hamming.distances import Neighbours, Weights, as_words, hamming_distances
+from reid_zoo.retrieval.fair import FairRanking
 
 if TYPE_CHECKING:
     from reid_zoo.hamming.index import HammingIndex
 
 _SMALL_SEARCH = 1 << 12  # comparisons, too few to be worth loading numba and an index
 _WORTH_INDEXING = 1 << 21  # comparisons that repay loading numba, beyond a first query's
-_MATCHES_AT_ONCE = 1 << 22
+_MATCHES_AT_ONCE, _CODES_AT_ONCE = 1 << 22, 1 << 16
+_ROOM_FOR_COPIES = 3  # fair ranking alters the query, which may put its copy a few places down
 
 
 class Contents(NamedTuple):
@@ -34,6 +36,7 @@ class Searcher:
     def __init__(self) -> None:
         self._index: HammingIndex | None = None
         self._rows: Rows = np.empty(0, ROW)  # a row per code in the index, then room for more
+        self._ranking = FairRanking()  # of the index's entries, as far as a fair search has caught up
         self._revision = ""
         self._searched = False  # a first search may be the last, so it keeps nothing
 
@@ -45,8 +48,9 @@ class Searcher:
         passes: Callable[[Rows], Mask] | None,
         per_person: bool,
         exact: bool,
-    ) -> tuple[list[tuple[Rows, list[int]]], int]:
-        """The rows and distances of each code's best k, and how many entries pass the filter."""
+        fair: bool,
+    ) -> list[tuple[Rows, list[int]]]:
+        """The rows and distances of each code's best k."""
         search: Callable[..., Neighbours]
         if self._index is None and (file.size * len(codes) <= _SMALL_SEARCH or not self._searched):
             rows, search = file.chunks.rows(), partial(_scan_file, file)
@@ -54,14 +58,20 @@ class Searcher:
             index = self.load(file)
             rows, search = self._rows[: len(index)], partial(index.search, exact=exact)
         self._searched = True
+        ranking = self._fair_ranking(file, rows) if fair else FairRanking()
         allowed = None if passes is None else passes(rows)
         running = len(rows) if allowed is None else int(np.count_nonzero(allowed))
         results: list[tuple[Rows, list[int]]] = [(rows[:0], [])] * len(codes)
-        pending, depth = np.arange(len(codes) if running else 0), k * 16 if per_person else k
+        pending = np.arange(len(codes) if running else 0)
+        depth = k * 16 if per_person else k + _ROOM_FOR_COPIES * ranking.applies
         while len(pending):  # deeper and deeper, for queries whose nearest entries show too few people
             depth, short = min(depth, running), []
-            for queries in np.array_split(pending, -(-len(pending) * depth // _MATCHES_AT_ONCE) or 1):
-                nearest = search(codes[queries], depth, allowed=allowed)
+            batches = -(-len(pending) * max(depth, len(ranking.places)) // _MATCHES_AT_ONCE)
+            for queries in np.array_split(pending, min(batches, len(pending))):
+                asked, weights = ranking.prepare(codes[queries])
+                nearest = search(asked, depth, allowed=allowed, weights=weights)
+                if ranking.applies:
+                    nearest = _remeasured(codes[queries], nearest[1], partial(self.codes, file, rows))
                 for query, near, places in zip(queries, *nearest, strict=True):
                     best = (_first_of_each_person(rows[places]) if per_person else np.arange(depth))[:k]
                     if len(best) < k and depth < running:
@@ -69,7 +79,20 @@ class Searcher:
                     else:
                         results[query] = rows[places[best]], near[best].tolist()
             pending, depth = np.array(short, np.intp), depth * 16
-        return results, running
+        return results
+
+    def rows(self, file: Contents) -> Rows:
+        """Every entry's row, from memory if the index is there."""
+        if self._index is None:
+            return file.chunks.rows()
+        size = len(self.load(file))
+        return self._rows[:size]
+
+    def codes(self, file: Contents, rows: Rows, places: NDArray[np.intp]) -> Codes:
+        """The codes at these places among `rows`, which are every entry's."""
+        if self._index is None:
+            return file.chunks.codes(rows["id"][places], file.bits)
+        return self._index.reconstruct(places)
 
     def load(self, file: Contents) -> "HammingIndex":
         """Catch up with the file: read what was added, or all of it after any other change."""
@@ -77,6 +100,7 @@ class Searcher:
 
         if self._index is None or self._revision != file.revision or not self._is_continued_by(file):
             self._index, self._revision, self._rows = HammingIndex(file.bits), file.revision, np.empty(0, ROW)
+            self._ranking = FairRanking()
         index = self._index
         if file.size > len(self._rows):
             known, self._rows = self._rows[: len(index)], np.empty(2 * file.size, ROW)
@@ -88,6 +112,12 @@ class Searcher:
             index.add(codes[new])
         return index
 
+    def _fair_ranking(self, file: Contents, rows: Rows) -> FairRanking:
+        ranking = FairRanking() if self._index is None else self._ranking
+        if len(new := rows[len(ranking.groups) :]):
+            ranking.extend(new["id"], new["camera"], partial(self.codes, file, rows))
+        return ranking
+
     def _is_continued_by(self, file: Contents) -> bool:
         """A file that was restored from a copy has the old revision, but not the entries added since.
 
@@ -97,13 +127,27 @@ class Searcher:
         return file.chunks.rows(last["id"]).tobytes() == last.tobytes()
 
 
+def _remeasured(queries: Codes, places: NDArray[np.int64], codes_at: Callable[..., Codes]) -> Neighbours:
+    """The results with their Hamming distances from the queries as given, and copies of those first."""
+    flat, distances = places.ravel(), np.empty(places.size, np.int32)
+    for start in range(0, len(flat), _CODES_AT_ONCE):
+        here = np.arange(start, min(start + _CODES_AT_ONCE, len(flat)))
+        differing = as_words(codes_at(flat[here]) ^ queries[here // places.shape[1]]).view(np.uint64)
+        distances[here] = np.bitwise_count(differing).sum(axis=1)
+    order = np.argsort(distances.reshape(places.shape) > 0, axis=1, kind="stable")
+    order += np.arange(0, places.size, places.shape[1])[:, None]
+    return distances[order], flat[order]
+
+
 def _first_of_each_person(rows: Rows) -> NDArray[np.intp]:
     """An entry with no person counts as a person of its own."""
     people = np.where(rows["person"] == NOBODY, -rows["id"], rows["person"])
     return np.sort(np.unique(people, return_index=True)[1])
 
 
-def _scan_file(file: Contents, queries: Codes, depth: int, allowed: Mask | None) -> Neighbours:
+def _scan_file(
+    file: Contents, queries: Codes, depth: int, allowed: Mask | None, weights: Weights
+) -> Neighbours:
     """The distances and places of the `depth` nearest allowed entries, keeping no codes in memory."""
     candidates = _search_index if file.size * (len(queries) - 1) > _WORTH_INDEXING else _measure_all
     best, start = np.empty((len(queries), 0), np.int64), 0
@@ -111,20 +155,25 @@ def _scan_file(file: Contents, queries: Codes, depth: int, allowed: Mask | None)
         here = slice(start, start := start + sum(map(len, slab)))
         wanted = np.ones(here.stop - here.start, bool) if allowed is None else allowed[here]
         if wanted.any():
-            distances, places = candidates(slab, queries, depth, wanted)
-            best = np.hstack([best, distances * np.int64(file.size) + here.start + places])  # ties go by id
+            local = Weights(weights.groups[here], weights.factors)
+            distances, places = candidates(slab, queries, depth, wanted, local)
+            keys = distances * local.at(places) * file.size + here.start + places  # ties go by id
+            best = np.hstack([best, keys])
             best = np.partition(best, min(depth, best.shape[1]) - 1, axis=1)[:, :depth]
-    return np.divmod(np.sort(best, axis=1), file.size)
+    weighted, places = np.divmod(np.sort(best, axis=1), file.size)
+    return (weighted // weights.at(places)).astype(np.int32), places
 
 
-def _measure_all(slab: list[Codes], queries: Codes, depth: int, wanted: Mask) -> Neighbours:
+def _measure_all(slab: list[Codes], queries: Codes, depth: int, wanted: Mask, weights: Weights) -> Neighbours:
     places: NDArray[np.int64] = np.flatnonzero(wanted)
     return np.hstack([hamming_distances(queries, codes) for codes in slab])[:, places], places
 
 
-def _search_index(slab: list[Codes], queries: Codes, depth: int, wanted: Mask) -> Neighbours:
+def _search_index(
+    slab: list[Codes], queries: Codes, depth: int, wanted: Mask, weights: Weights
+) -> Neighbours:
     from reid_zoo.hamming.index import HammingIndex
 
     index = HammingIndex(queries.shape[1] * 8)
     index.add(np.concatenate(slab))
-    return index.search(queries, min(depth, int(wanted.sum())), allowed=wanted)
+    return index.search(queries, min(depth, int(wanted.sum())), allowed=wanted, weights=weights)

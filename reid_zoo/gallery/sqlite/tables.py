@@ -11,6 +11,7 @@ import sqlite3
 import struct
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -24,6 +25,7 @@ from reid_zoo.gallery.sqlite.chunks import KINDS, NOBODY, ROW, Chunks, Names, Ro
 from reid_zoo.gallery.sqlite.search import Contents, Searcher
 from reid_zoo.gallery.store import Header, IdArray, Transaction
 from reid_zoo.gallery.times import from_seconds
+from reid_zoo.retrieval.templates import spread
 from reid_zoo.zoo.interface import ImageEncoder
 
 Details = tuple[Any, ...]
@@ -71,7 +73,7 @@ class Tables(Transaction):
         rows, cameras = self._chunks.rows(), self._names.all("camera")
         times, per_camera = rows["time"][~np.isnan(rows["time"])], np.bincount(rows["camera"])
         return {
-            "people": self._names.count("person"),
+            "people": self.count_people(),
             "unlabelled": int(np.count_nonzero(rows["person"] == NOBODY)),
             "cameras": {name: int(per_camera[number]) for number, name in cameras.items()},
             "first_time": str(from_seconds(times.min())) if len(times) else None,
@@ -83,6 +85,9 @@ class Tables(Transaction):
         if among is None:
             return sorted(self._names.all("person").values())
         return [name for name in among if self._names.number("person", name)]
+
+    def count_people(self) -> int:
+        return self._names.count("person")
 
     def people_of_entries(self) -> tuple[IdArray, list[int]]:
         rows = self._chunks.rows()
@@ -112,17 +117,30 @@ class Tables(Transaction):
         return ((rows["id"], codes) for rows, codes in self._chunks.read())
 
     def search(
-        self, codes: Codes, k: int, wanted: Filter, per_person: bool = False, exact: bool = True
-    ) -> tuple[list[list[Match]], int]:
+        self, codes: Codes, k: int, wanted: Filter, per_person: bool, exact: bool, fair: bool
+    ) -> list[list[Match]]:
         passes = None if wanted.allows_all else self._names.test(wanted)
-        results, running = self._searcher.search(self._contents(), codes, k, passes, per_person, exact)
+        results = self._searcher.search(self._contents(), codes, k, passes, per_person, exact, fair)
         found = np.concatenate([np.empty(0, ROW), *(rows for rows, _ in results)])
         records = self._records(found[np.unique(found["id"], return_index=True)[1]])
         entries = {id: record.entry(id) for id, record in records.items()}
         return [
             [entries[id].at(distance) for id, distance in zip(rows["id"].tolist(), distances, strict=True)]
             for rows, distances in results
-        ], running
+        ]
+
+    def template_codes(self, people: Iterable[str], per_camera: int) -> dict[str, dict[str | None, Codes]]:
+        file, name = self._contents(), cache(self._names.name)
+        rows = self._searcher.rows(file)
+        places, sightings = np.flatnonzero(self._names.test(Filter(people=people))(rows)), defaultdict(list)
+        for place, labels in zip(places.tolist(), rows[places][list(KINDS)].tolist(), strict=True):
+            sightings[labels].append(place)
+        picked = [spread(np.array(group), per_camera) for group in sightings.values()]
+        codes, done = self._searcher.codes(file, rows, np.concatenate([places[:0], *picked])), 0
+        found: dict[str, dict[str | None, Codes]] = defaultdict(dict)
+        for (person, camera), group in zip(sightings, picked, strict=True):
+            found[str(name(person))][name(camera)] = codes[done : (done := done + len(group))]
+        return found
 
     def preload(self) -> None:
         self._searcher.load(self._contents()).search(np.zeros(self._meta["bits"] // 8, np.uint8))
