@@ -33,6 +33,8 @@ class Evaluation:
     scores: Scores | MeanScores
     across: Scores | MeanScores | None
     """Beside mixed scores, where people are seen under two cameras."""
+    fair: Scores | None
+    """Beside standard or mixed scores of codes, in the order that a gallery with several cameras gives."""
     with_distractors: dict[int, Scores]
     """By the number of distractors added."""
     notes: tuple[str, ...]
@@ -47,6 +49,8 @@ class Evaluation:
     def columns(self) -> dict[str, dict[str, Any]]:
         """Every set of scores, under the name that tables give it."""
         columns = {self.selection.protocol: self.scores}
+        if self.fair:
+            columns["fair"] = self.fair
         if self.across:
             columns["across"] = self.across
         columns |= {f"+{added:,}": scores for added, scores in self.with_distractors.items()}
@@ -54,6 +58,8 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         result = self.setting | self.scores.to_dict() | {"notes": list(self.notes)}
+        if self.fair:
+            result["fair"] = self.fair.to_dict()
         if self.across:
             result["across"] = self.across.to_dict()
         if self.with_distractors:
@@ -128,6 +134,10 @@ def evaluate(
     else:
         query = gallery if chosen.mixed else features.of(chosen.query)
     comparison = Comparison.of(query, gallery, *chosen.labels, mixed=chosen.mixed, rerank=rerank)
+    fair = comparison.fair(gallery) if chosen.protocol in ("standard", "mixed") else None
+
+    def with_junk(scores: Scores) -> Scores:
+        return replace(scores, junk=scores.junk + dataset.junk)
 
     def by_protocol(name: str) -> Scores | MeanScores:
         _, people, _, cameras = chosen.labels
@@ -137,15 +147,14 @@ def evaluate(
             return protocols.score_classic(gallery, people, cameras, chosen.test_sets, **options)
         if name == "across":
             return protocols.score_across(gallery, people, cameras, **options)
-        scores = comparison.scores()
-        return replace(scores, junk=scores.junk + dataset.junk)
+        return with_junk(comparison.scores())
 
     growth = {}
     if strangers:
         for step in protocols.score_with_distractors(comparison, features.of_strangers(strangers, seed)):
             added = step.gallery - len(gallery)
             if added % DISTRACTOR_STEP == 0 or added == len(strangers.images):
-                growth[added] = replace(step, junk=step.junk + dataset.junk)
+                growth[added] = with_junk(step)
     leaked = len(seen.intersection(people_of((*chosen.query, *chosen.gallery))))
     return Evaluation(
         setting={
@@ -164,6 +173,7 @@ def evaluate(
         },
         scores=by_protocol(chosen.protocol),
         across=by_protocol("across") if chosen.protocol == "mixed" and labels.same_camera_rule else None,
+        fair=with_junk(fair.scores()) if fair else None,
         with_distractors=growth,
         notes=(*chosen.notes, *_caveats(model, labels, leaked)),
         selection=chosen,

@@ -13,6 +13,7 @@ from reid_zoo.evaluation.matches import Matches
 from reid_zoo.evaluation.scores import Scores
 from reid_zoo.progress import track
 from reid_zoo.retrieval.distances import blocks, checked, distances_between
+from reid_zoo.retrieval.fair import FairRanking
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,19 @@ class Comparison:
 
             return cls(Reranker(first, None if first is second else second).distances, labels, mixed)
         return cls(lambda rows: distances_between(first[rows], second), labels, mixed, first)
+
+    def fair(self, gallery: NDArray[Any]) -> "Comparison | None":
+        """The same in a gallery's fair order, if there is one: that takes codes under several cameras."""
+        query = self.query
+        if query is None or query.dtype != np.uint8:
+            return None
+        ids = np.arange(len(gallery)) + 1
+        ranking = FairRanking().extend(ids, self.labels.gallery_cameras, gallery.__getitem__)
+        if not ranking.applies:
+            return None
+        return Comparison(
+            lambda rows: ranking.distances(query[rows], gallery).astype(np.float32), self.labels, self.mixed
+        )
 
     def matches(self) -> Iterator[tuple[slice, Matches]]:
         """Run after run of queries, with their matches."""

@@ -50,6 +50,8 @@ def explanations(evaluation: Evaluation) -> list[str]:
     """What the table's columns mean, then whatever a reader must know to trust them."""
     columns = evaluation.columns()
     lines = [f"{name}: {PROTOCOLS[name]}." for name in columns if name in PROTOCOLS]
+    if evaluation.fair:
+        lines.append("fair: as the first column, but ranked as `search` does, which allows for each camera.")
     if evaluation.with_distractors:
         lines.append("+N: with N more distractors, which win ties.")
     if any(column["skipped"] for column in columns.values()):

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from reid_zoo import Gallery
 from reid_zoo.cli.evaluate import app
+from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people, training_entry
 from reid_zoo.data.records import cameras_of, people_of, sources_of
@@ -45,6 +47,21 @@ def run(tiny_model, tmp_path):
         )
 
     return invoke
+
+
+def test_the_fair_scores_are_those_of_a_gallerys_search(run, tiny_model, tmp_path):
+    paths = draw_people(tmp_path / "site", people=20, images=6, cameras=2)
+    gallery = Gallery(tmp_path / "g", tiny_model)
+    gallery.add(paths, [path.parent.name for path in paths])
+    result = json.loads(run("evaluate", tmp_path / "site", "--json"))
+    for scores, fair in ((result, False), (result["fair"], True)):
+        hits = [
+            next(m for m in found if (m.person, m.camera) != (own.person, own.camera)).person == own.person
+            for own, found in zip(gallery.entries(), gallery.search(paths, fair=fair), strict=True)
+        ]
+        assert scores["rank1"] == pytest.approx(100 * sum(hits) / len(hits))
+    assert result["fair"]["map"] != result["map"]
+    assert "fair" not in json.loads(run("evaluate", tmp_path / "site", "--json", "--float"))
 
 
 @pytest.mark.parametrize(("options", "bits"), [((), 256), (("--bits", 32), 32), (("--float",), None)])
