@@ -8,7 +8,9 @@ cores. They take turns for several rounds, so that a busy moment hurts them alik
 
 import argparse
 import statistics
+import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,8 @@ def keras_predict(model):
 
 
 def openvino_osnet(file):
+    if find_spec("openvino_telemetry"):
+        sys.exit("OpenVINO would send usage statistics; first run: pip uninstall openvino-telemetry")
     import openvino
 
     requests = openvino.AsyncInferQueue(

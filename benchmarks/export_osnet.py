@@ -1,6 +1,7 @@
 """Writes the peers of benchmarks/encoding.py as OpenVINO files: `python export_osnet.py FOLDER`.
 
-Run it in an environment with torch, torchreid and openvino. The weights are random, which speed ignores.
+Run it in an environment with torch, torchreid and openvino, and without openvino-telemetry. The weights are
+random, which speed ignores.
 """
 
 import importlib.util

@@ -18,18 +18,22 @@ if TYPE_CHECKING:
     from reid_zoo.serving.export import export as export
     from reid_zoo.tuning.tune import tune as tune
     from reid_zoo.zoo.encoder import Encoder as Encoder
+    from reid_zoo.zoo.importing import import_onnx as import_onnx
+    from reid_zoo.zoo.interface import ImageEncoder as ImageEncoder
     from reid_zoo.zoo.registry import list_models as list_models
     from reid_zoo.zoo.registry import load as load
 
 __version__ = "0.4.0"
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime sends usage statistics
 
 # Imported on first use, so that `import reid_zoo` loads neither TensorFlow nor numba.
 _HOMES = {
     "Encoder": "zoo.encoder",
     "Gallery": "gallery.gallery",
     "HammingIndex": "hamming.index",
+    "ImageEncoder": "zoo.interface",
     "ImageError": "errors",
     "ReidError": "errors",
     "RemoteEncoder": "serving.client",
@@ -38,6 +42,7 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "export": "serving.export",
     "finetune": "adaptation.finetune",
+    "import_onnx": "zoo.importing",
     "list_models": "zoo.registry",
     "load": "zoo.registry",
     "open_dataset": "data.layouts",

@@ -2,6 +2,7 @@
 services:
   serving:
     image: tensorflow/serving:2.20.0
+    platform: linux/amd64  # the only one that the image is built for
     command:
       - --model_config_file=/config/models.config
       - --model_config_file_poll_wait_seconds=10
@@ -12,6 +13,9 @@ services:
     volumes:
       - ../savedmodels:/models:ro
       - .:/config:ro
+    healthcheck:
+      test: [CMD, bash, /config/ready.sh, fusion]
+      start_period: 60s
     user: "65534:65534"
     read_only: true
     tmpfs: [/tmp]

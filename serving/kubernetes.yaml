@@ -12,6 +12,7 @@ spec:
     metadata:
       labels: {app: reid-zoo}
     spec:
+      nodeSelector: {kubernetes.io/arch: amd64}  # the only one that the image is built for
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534}
       containers:
@@ -26,14 +27,15 @@ spec:
           resources:
             requests: {cpu: "2", memory: 2Gi}
             limits: {memory: 4Gi}
-          # Metadata answers only once a version is warm. The status path says 200 even of a failed one.
+          # A real prediction. The status and metadata paths answer even for a version that cannot run.
           startupProbe:
-            httpGet: {path: /v1/models/fusion/metadata, port: rest}
+            exec: {command: [bash, /config/ready.sh, fusion]}
             periodSeconds: 5
+            timeoutSeconds: 15
             failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /v1/models/fusion/metadata, port: rest}
-            timeoutSeconds: 5
+            exec: {command: [bash, /config/ready.sh, fusion]}
+            timeoutSeconds: 15
           livenessProbe:  # a busy server is not a dead one, so this waits for no model
             tcpSocket: {port: rest}
           lifecycle:

@@ -4,4 +4,4 @@ kind: Kustomization
 resources: [kubernetes.yaml]
 configMapGenerator:
   - name: reid-zoo
-    files: [models.config]
+    files: [models.config, ready.sh]

@@ -2,7 +2,19 @@
 
 import typer
 
-from reid_zoo.cli import evaluate, experiments, gallery, identity, models, search, serve, site, train, tune
+from reid_zoo.cli import (
+    evaluate,
+    experiments,
+    gallery,
+    identity,
+    importing,
+    models,
+    search,
+    serve,
+    site,
+    train,
+    tune,
+)
 from reid_zoo.cli.common import run_app
 
 app = typer.Typer(
@@ -12,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (search, models, identity, gallery, evaluate, train, site, tune, experiments, serve):
+for module in (search, models, identity, gallery, evaluate, train, site, tune, experiments, importing, serve):
     app.add_typer(module.app)
 
 

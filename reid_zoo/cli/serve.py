@@ -13,27 +13,32 @@ app = typer.Typer()
 @app.command()
 def export(
     model: LocalModelArgument,
-    out: Annotated[Path, typer.Option(help="The server's base folder.")] = Path("savedmodels"),
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The server's base folder, by default savedmodels. Or the file to write."),
+    ] = None,
     name: Annotated[str | None, typer.Option(help="Its name in URLs, if not that of MODEL.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            help="savedmodel, onnx or litert. The default is savedmodel, unless OUT is .onnx or .tflite."
+        ),
+    ] = None,
+    camera: Annotated[
+        str | None, typer.Option(help="For onnx and litert: the camera whose correction goes into the file.")
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Write a model for TensorFlow Serving, as OUT/MODEL/VERSION/."""
+    """Write a model for TensorFlow Serving, as OUT/MODEL/VERSION/, or as one ONNX or LiteRT file."""
     import reid_zoo.serving.export
-    from reid_zoo.serving.layout import read_manifest
+    from reid_zoo.zoo.registry import load
 
-    version = reid_zoo.serving.export.export(model, out, name)
+    path = reid_zoo.serving.export.export(model, out, name, format=format, camera=camera)
     if json:
-        fingerprint = read_manifest(version)["fingerprint"]
-        print_json(
-            {
-                "path": version,
-                "name": version.parent.name,
-                "version": int(version.name),
-                "fingerprint": fingerprint,
-            }
-        )
+        version = {"name": path.parent.name, "version": int(path.name)} if path.is_dir() else {}
+        print_json({"path": path, **version, "fingerprint": load(model).fingerprint})
     else:
-        print(version)
+        print(path)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Writing a model as a new version for TensorFlow Serving, once it is known to answer as `encode` does."""
+"""`export`: a model for TensorFlow Serving, or as one file, once it is known to answer as `encode` does."""
 
 import logging
 import os
@@ -6,42 +6,76 @@ import re
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
-from reid_zoo.codes import binarize
-from reid_zoo.data.drawn import draw_people
-from reid_zoo.data.images import read_image
-from reid_zoo.errors import ReidError
+from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
 from reid_zoo.serving import layout
-from reid_zoo.serving.graph import write_saved_model
-from reid_zoo.serving.session import SessionRunner, unservable_ops
-from reid_zoo.serving.signatures import SIGNATURES, Tensors
-from reid_zoo.serving.warmup import write_warmup
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import ImageEncoder
+from reid_zoo.zoo.native_logs import muted_stderr
 from reid_zoo.zoo.registry import as_encoder
+from reid_zoo.zoo.single_file import FORMATS, export_file
 
 logger = logging.getLogger(__name__)
 
-MIN_EQUAL_BITS = 0.98
-MIN_COSINE = 0.99
-_CHECK_IMAGES = 16
-_WARMUP_IMAGES = 2
+_FORMAT_OF_SUFFIX = {".onnx": "onnx", ".tflite": "litert"}
 
 
-def export(model: ImageEncoder | StrPath, out: StrPath = "savedmodels", name: str | None = None) -> Path:
-    """Write OUT/NAME/VERSION/ and return it. NAME defaults to the model's folder, else to its own name."""
+def export(
+    model: ImageEncoder | StrPath,
+    out: StrPath | None = None,
+    name: str | None = None,
+    *,
+    format: str | None = None,
+    camera: str | None = None,
+) -> Path:
+    """Write a model for other programs to run.
+
+    Args:
+        model: A zoo name, a saved folder or an `Encoder`.
+        out: For a SavedModel, the server's base folder, by default `savedmodels`. Otherwise the new file.
+        name: A SavedModel's name in URLs. It defaults to the model's folder, else to its own name.
+        format: "savedmodel", "onnx" or "litert". By default, the one that an `out` ending in `.onnx` or
+            `.tflite` asks for, and else a SavedModel.
+        camera: For a file, whose correction of an adapted model goes into it. The default is the site's
+            average. A SavedModel holds them all.
+
+    Returns:
+        The folder OUT/NAME/VERSION of a SavedModel, or else the file.
+
+    Raises:
+        ReidError: If the model cannot take that form, or under 98% of the result's bits equal `encode`'s.
+            Nothing is written then.
+
+    Example:
+        >>> reid_zoo.export("fusion", "fusion.onnx", format="onnx")
+    """
+    format = format or _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "savedmodel")
+    if format not in ("savedmodel", *FORMATS):
+        raise unknown_name("format", format, ("savedmodel", *FORMATS))
     encoder = as_encoder(model)
     if not isinstance(encoder, Encoder):
-        raise ReidError(f"{encoder.name} is already served; export a zoo name or a saved folder")
+        raise ReidError(f"{encoder.name} has no weights here; export a zoo name or a saved folder")
+    if encoder.is_imported:
+        raise ReidError(
+            f"{encoder.name} was imported from ONNX, so it cannot be exported as {format}; to serve it, "
+            "index images with it and run: reid-zoo serve --gallery G"
+        )
+    if format in FORMATS:
+        if out is None or name is not None:
+            raise ReidError(f"an export as {format} is one file; give its path as --out, and no --name")
+        if camera is None and encoder.cameras:
+            cameras = ", ".join(encoder.cameras)
+            logger.info("The file gets the site's average correction; --camera chooses one of %s.", cameras)
+        export_file(encoder.on_cpu(), format, Path(out), camera)
+        return Path(out)
+    if camera is not None:
+        raise ReidError("a SavedModel takes the camera with each request; leave --camera out")
     if name is None:
         given = encoder.name if isinstance(model, ImageEncoder) else Path(os.path.abspath(model)).name  # noqa: PTH100
         name = re.sub(r"[^\w.-]+|^[.-]|^$", "_", given)
     if not layout.NAME.fullmatch(name):
         raise ReidError(f"{name!r} cannot be part of a URL; name it with letters, digits, '_', '-' and '.'")
-    folder = Path(out) / name
+    folder = Path(out or "savedmodels") / name
     folder.mkdir(parents=True, exist_ok=True)
     logger.info("Exporting and checking %s.", name)
     # The server ignores a folder whose name is no number.
@@ -52,66 +86,13 @@ def export(model: ImageEncoder | StrPath, out: StrPath = "savedmodels", name: st
 
 
 def _write(model: Encoder, version: Path) -> None:
-    write_saved_model(model, version)
-    if unservable := unservable_ops(version):
-        raise ReidError(
-            f"{model.name} needs {' and '.join(sorted(unservable))}, which TensorFlow Serving does not run; "
-            "build it without such layers (Keras compiles grouped convolutions with XLA)"
-        )
-    runner, sample = SessionRunner(version, use_gpu=False), _sample(model)
-    warmup = []
-    for name, signature in SIGNATURES.items():
-        inputs = {key: sample[key] for key in signature.inputs}
-        try:
-            outputs = runner.run(name, inputs)
-        except (tf.errors.OpError, ReidError) as error:
-            cause = str(error).strip().splitlines()[-1][:200]
-            raise ReidError(
-                f"nothing was exported: {model.name} fails in the server's loader: {cause}"
-            ) from error
-        _check(model, name, inputs, outputs)
-        warmup.append((name, _first_rows(inputs), _first_rows(outputs)))
-    model.save(version / layout.MODEL)
-    write_warmup(version / layout.WARMUP, warmup)
-    layout.write_manifest(version, model.fingerprint, runner.signature_defs())
+    with muted_stderr():  # TensorFlow reports a missing GPU as an error, on import and on first use
+        import tensorflow as tf
 
+        tf.config.list_physical_devices()
+    from reid_zoo.serving.version import write_version
 
-def _sample(model: Encoder) -> Tensors:
-    """Drawn people, as every input that a signature may take."""
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [path.read_bytes() for path in draw_people(scratch, people=_CHECK_IMAGES, images=1)]
-    return {
-        "image_bytes": np.array(files, object),
-        "pixels": np.stack([read_image(file, model.input_size) for file in files]),
-        "camera": np.resize(np.array([name.encode() for name in ("", *model.cameras)], object), len(files)),
-        "probe": np.array([b""] * len(files), object),
-    }
-
-
-def _check(model: Encoder, signature: str, inputs: Tensors, outputs: Tensors) -> None:
-    def require(holds: object, drift: str) -> None:
-        if not holds:
-            raise ReidError(
-                f"nothing was exported: {model.name}'s {signature} drifts from the model: {drift}"
-            )
-
-    if "fingerprint" in outputs:
-        require(set(outputs["fingerprint"]) == {model.fingerprint.encode()}, "it gives another fingerprint")
-    if "probe" in inputs:
-        return
-    cameras = [camera.decode() for camera in inputs["camera"]] if "camera" in inputs else None
-    expected = model.embed(list(inputs["pixels" if "pixels" in inputs else "image_bytes"]), cameras)
-    if "embedding" in outputs:
-        cosine = (expected * outputs["embedding"]).sum(axis=1).mean()
-        require(cosine >= MIN_COSINE, f"the cosine between their embeddings is {cosine:.3f}")
-    else:
-        codes = np.frombuffer(b"".join(outputs["code_bytes"]), np.uint8)
-        equal = 1 - np.unpackbits(codes ^ binarize(expected).ravel()).mean()
-        require(equal >= MIN_EQUAL_BITS, f"{equal:.1%} of bits are equal, not {MIN_EQUAL_BITS:.0%}")
-
-
-def _first_rows(tensors: Tensors) -> Tensors:
-    return {name: array[:_WARMUP_IMAGES] for name, array in tensors.items()}
+    write_version(model, version)
 
 
 def _publish(version: Path, folder: Path) -> Path:

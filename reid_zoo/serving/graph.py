@@ -40,12 +40,32 @@ def write_saved_model(model: Encoder, folder: Path) -> None:
 
     archive = keras.export.ExportArchive()
     archive.track(network)
+    archive.track(_WeightsCheck([weight.value for weight in network.weights]))
     for name, signature in SIGNATURES.items():
         specs = [
             pixels if key == "pixels" else tf.TensorSpec((None,), tf.string, key) for key in signature.inputs
         ]
         archive.add_endpoint(name, partial(answer, signature), specs)
     archive.write_out(str(folder), verbose=False)
+
+
+class _WeightsCheck(tf.saved_model.experimental.TrackableResource):
+    """Fails the load of a version that lacks its weights, so that the server keeps the one it has.
+
+    TensorFlow Serving skips a missing `variables` folder without complaint, but it does initialise resources.
+    """
+
+    def __init__(self, weights: list[tf.Variable]) -> None:
+        super().__init__()
+        self.weights = weights[:1]
+
+    def _create_resource(self) -> Tensor:
+        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name="weights_check")
+
+    def _initialize(self) -> None:
+        for weight in self.weights:
+            restored = tf.raw_ops.VarIsInitializedOp(resource=weight.handle)
+            tf.debugging.Assert(restored, ["this version is incomplete: its variables folder is missing"])
 
 
 def _float32_network(model: Encoder) -> keras.Model:

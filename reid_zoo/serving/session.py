@@ -3,6 +3,7 @@
 `tf.saved_model.load` is no substitute. It runs exports whose variables the server cannot find.
 """
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,20 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.json_format import MessageToDict
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.util.deprecation import silence
 
 from reid_zoo.errors import ReidError
 from reid_zoo.serving.signatures import Tensors
 
 _NEED_PYTHON_OR_XLA = {"PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaCallModule"}
 _CAUSE = re.compile(r"^(?:assertion failed: \[(.*)\]|(.*))\n\s*\[\[", re.MULTILINE)
+
+
+def _is_no_loader_notice(record: logging.LogRecord) -> bool:
+    """TensorFlow calls the only loader that works like the server's deprecated."""
+    return "saved_model.loader_impl" not in record.getMessage()
+
+
+tf.get_logger().addFilter(_is_no_loader_notice)
 
 
 class SessionRunner:
@@ -26,7 +34,7 @@ class SessionRunner:
         )
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
-        with self._session.graph.as_default(), silence():
+        with self._session.graph.as_default():
             self._signatures = tf.compat.v1.saved_model.load(
                 self._session, ["serve"], str(version)
             ).signature_def

@@ -102,6 +102,11 @@ class Encoder(ImageEncoder):
         """The cameras that have a correction of their own."""
         return self.stored.cameras or ()
 
+    @property
+    def is_imported(self) -> bool:
+        """Whether it wraps an ONNX file, and so has no Keras network."""
+        return self.stored.is_imported
+
     @cached_property
     def site(self) -> SiteCorrection | None:
         """The corrections of a model that was adapted to a site."""
@@ -128,6 +133,11 @@ class Encoder(ImageEncoder):
 
     def to_keras(self) -> "keras.Model":
         """A fresh functional model, uint8 RGB in. It leaves out `site`, which applies to its output."""
+        if self.stored.is_imported:
+            raise ReidError(
+                f"{self.name} was imported from ONNX, so it has no Keras network to train or change; "
+                "train it where it came from, and import it again"
+            )
         from reid_zoo.models.features import name_features
         from reid_zoo.zoo.graph import build_network
 

@@ -1,4 +1,4 @@
-"""What runs a model: LiteRT with int8 kernels on a CPU, Keras on TensorFlow on a GPU."""
+"""What runs a model: LiteRT with int8 kernels on a CPU, Keras on a GPU, onnxruntime for an imported one."""
 
 import logging
 import os
@@ -18,7 +18,8 @@ from reid_zoo.files import cache_dir, staged
 from reid_zoo.threads import core_count
 from reid_zoo.zoo import primitives
 from reid_zoo.zoo.gpu import has_usable_gpu
-from reid_zoo.zoo.native_logs import muted_stderr
+from reid_zoo.zoo.interpreter import open_interpreter, open_quietly
+from reid_zoo.zoo.onnx_embedder import CENTRE, FILE, PROJECTION, OnnxEmbedder, Preprocessing
 from reid_zoo.zoo.storage import StoredModel
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class Engine(Protocol):
 
 def open_engine(model: StoredModel, name: str | None = None) -> Engine:
     """The engine that `name` or else REID_ZOO_ENGINE names, else the best one for this machine."""
+    if model.is_imported:
+        return OnnxEngine(model)
     name = name or os.environ.get("REID_ZOO_ENGINE") or ("keras" if has_usable_gpu() else "litert")
     if name not in ("litert", "keras"):
         raise unknown_name("REID_ZOO_ENGINE", name, ("litert", "keras"))
@@ -60,33 +63,30 @@ class LiteRtEngine:
         self._flatbuffer = _litert_file(model)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
-            with muted_stderr():  # LiteRT announces its first interpreter, and has no switch for that
-                self._idle.put(self._new_interpreter())
+            self._idle.put(_with_ends(open_quietly(self._flatbuffer)))
         except (RuntimeError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise primitives.UntranslatableError(f"LiteRT refuses it ({cause})") from error
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        return _map_images(self._infer, sources, self._size)
+        return map_images(self._infer, sources, self._size)
 
     def _infer(self, pixels: Pixels) -> NDArray[np.float32]:
         try:
             interpreter, source, result = self._idle.get_nowait()
         except queue.Empty:
-            interpreter, source, result = self._new_interpreter()
+            interpreter, source, result = _with_ends(open_interpreter(self._flatbuffer))
         interpreter.set_tensor(source, pixels[None])
         interpreter.invoke()
         output: NDArray[np.float32] = interpreter.get_tensor(result)[0]
         self._idle.put((interpreter, source, result))
         return output
 
-    def _new_interpreter(self) -> tuple[Any, int, int]:
-        from ai_edge_litert.interpreter import Interpreter
 
-        interpreter = Interpreter(model_content=self._flatbuffer, num_threads=1)
-        interpreter.allocate_tensors()
-        (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-        return interpreter, source["index"], result["index"]
+def _with_ends(interpreter: Any) -> tuple[Any, int, int]:
+    """An interpreter with the indices of its input and output, which are slow to look up."""
+    (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+    return interpreter, source["index"], result["index"]
 
 
 def _litert_file(model: StoredModel) -> bytes:
@@ -116,7 +116,7 @@ class KerasEngine:
         self._batch = _GPU_BATCH if has_usable_gpu() else _CPU_BATCH
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        decoded = _map_images(lambda pixels: pixels, sources, self._size)
+        decoded = map_images(lambda pixels: pixels, sources, self._size)
         while chunk := list(islice(decoded, self._batch)):
             batch = np.zeros((self._batch, *self._size, 3), np.uint8)
             for row, pixels in enumerate(chunk):
@@ -126,7 +126,26 @@ class KerasEngine:
                 yield pixels if isinstance(pixels, ImageError) else output.astype(np.float32)
 
 
-def _map_images(
+class OnnxEngine:
+    """An imported embedder's features, centred and projected so that their signs make a code."""
+
+    def __init__(self, model: StoredModel) -> None:
+        arrays, settings = model.stored_arrays(), dict(model.config["onnx"])
+        self._size, self._output = model.input_size, settings.pop("output")
+        self._preprocessing = Preprocessing(**settings)
+        self._embedder = OnnxEmbedder(arrays[FILE].tobytes(), model.name)
+        self._centre, self._projection = arrays[CENTRE], arrays[PROJECTION]
+
+    def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
+        return map_images(self._infer, sources, self._size)
+
+    def _infer(self, pixels: Pixels) -> NDArray[np.float32]:
+        features = self._embedder.features(self._preprocessing.apply(pixels), self._output)
+        # Not `@`: the threads of BLAS would compete with ours, which already fill every core.
+        return np.einsum("d,db->b", features - self._centre, self._projection)
+
+
+def map_images(
     job: Callable[[Pixels], Result], sources: Sequence[ImageSource], size: tuple[int, int]
 ) -> Iterator[Result | ImageError]:
     """Decode and process images on all cores, in order, a bounded distance ahead of the reader."""

@@ -262,10 +262,7 @@ def _attention(layer: Layer, projected: Node) -> Node:
     scaled = projected * np.repeat([_HEAD_WIDTH**-0.5, 1, 1], width)  # which folds into the projection
     stacked = p.transpose(p.reshape(scaled, (batch, length, 3 * heads, -1)), (0, 2, 1, 3))
     query, key, value = (p.crop(stacked, 1, k * heads, (k + 1) * heads) for k in range(3))
-    scores = p.matmul(query, key, transposed=True)
-    # A softmax in whole-tensor steps, with the division last. LiteRT's own goes row by row, and is slower.
-    weights = p.unary("exp", scores - p.reduce("max", scores, -1))
-    attended = p.matmul(weights, value) / p.reduce("sum", weights, -1)
+    attended = p.attend(p.matmul(query, key, transposed=True), value)
     return p.reshape(p.transpose(attended, (0, 2, 1, 3)), (batch, length, width))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from reid_zoo.zoo.primitives import Node, in_order, standardize
+from reid_zoo.zoo.primitives import Node, in_order, matmul, reduce, standardize, unary
 from reid_zoo.zoo.storage import SMALLEST_QUANTIZED, to_int8
 
 # Primitives that are one operator with nothing to set.
@@ -91,6 +91,11 @@ class _Writer:
                 return self._constant(given["value"])
             case "layer_norm":
                 return self.emit(standardize(node.inputs[0], -1, given["epsilon"]))
+            case "attend":
+                # In whole-tensor steps, dividing last. LiteRT's own softmax goes row by row, slowly.
+                scores, values = node.inputs
+                weights = unary("exp", scores - reduce("max", scores, -1))
+                return self.emit(matmul(weights, values) / reduce("sum", weights, -1))
             case "dense":
                 options = schema.FullyConnectedOptionsT(keepNumDims=True, asymmetricQuantizeInputs=True)
                 return self._weighted("FULLY_CONNECTED", node, options)

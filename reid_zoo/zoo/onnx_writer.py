@@ -82,6 +82,8 @@ class _Writer:
             case "layer_norm":
                 ones, zeros = (self._floats([value] * node.shape[-1]) for value in (1, 0))
                 return self._operator("LayerNormalization", *inputs, ones, zeros, epsilon=given["epsilon"])
+            case "attend":
+                return self._operator("MatMul", self._operator("Softmax", inputs[0]), inputs[1])
             case "dense":
                 product = self._operator("MatMul", *inputs, self._constant(given["kernel"]))
                 return self._operator("Add", product, self._constant(given["bias"]))

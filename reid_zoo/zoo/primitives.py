@@ -163,6 +163,11 @@ def matmul(x: Node, y: Node, transposed: bool = False) -> Node:
     return Node("matmul", (x, y), shape, {"transposed": transposed})
 
 
+def attend(scores: Node, values: Node) -> Node:
+    """softmax(scores) times values."""
+    return Node("attend", (scores, values), matmul(scores, values).shape)
+
+
 def reduce(op: str, x: Node, axes: int | Iterable[int], keepdims: bool = True) -> Node:
     """One of: mean, sum, max."""
     chosen = axes_of(x, axes)

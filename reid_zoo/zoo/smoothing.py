@@ -16,8 +16,8 @@ from reid_zoo.data.images import Images, list_images, read_image
 from reid_zoo.errors import ReidError
 from reid_zoo.zoo import primitives
 from reid_zoo.zoo.class_names import Config
+from reid_zoo.zoo.interpreter import open_quietly
 from reid_zoo.zoo.litert_writer import write_litert
-from reid_zoo.zoo.native_logs import muted_stderr
 from reid_zoo.zoo.storage import INPUT_SCALE, Arrays, is_large_kernel
 from reid_zoo.zoo.translate import translate
 
@@ -44,11 +44,8 @@ def measure_input_scales(
     }
     if not layers:
         return {}
-    from ai_edge_litert.interpreter import Interpreter
-
     content = write_litert(image, {name: node.inputs[0] for name, node in layers.items()})
-    with muted_stderr():
-        run = Interpreter(model_content=content, num_threads=1).get_signature_runner()
+    run = open_quietly(content).get_signature_runner()
     sample, moments = _sample(images, (size[0], size[1])), dict.fromkeys(layers, 0.0)
     for pixels in sample:
         for name, tokens in run(image=pixels[None]).items():

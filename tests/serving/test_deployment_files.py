@@ -91,7 +91,13 @@ def test_the_files_agree_on_image_and_model(resources, served_model):
     image = yaml.safe_load((SERVING / "compose.yaml").read_text())["services"]["serving"]["image"]
     assert container["image"] == image and image.rpartition(":")[2][0].isdigit()
     for probe in ("startupProbe", "readinessProbe"):
-        assert container[probe]["httpGet"]["path"] == f"/v1/models/{served_model.name}/metadata"
+        assert container[probe]["exec"]["command"] == ["bash", "/config/ready.sh", served_model.name]
+
+
+def test_readiness_is_a_prediction(server):
+    port = server.rpartition(":")[2]
+    assert subprocess.run([SERVING / "ready.sh", "tiny", port]).returncode == 0
+    assert subprocess.run([SERVING / "ready.sh", "absent", port]).returncode == 1
 
 
 @pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is not on PATH")
@@ -100,6 +106,6 @@ def test_kustomize_hands_models_config_to_the_pods():
         item["kind"]: item
         for item in yaml.safe_load_all(subprocess.check_output(["kubectl", "kustomize", SERVING]))
     }
-    assert built["ConfigMap"]["data"] == {"models.config": (SERVING / "models.config").read_text()}
+    assert built["ConfigMap"]["data"] == {x: (SERVING / x).read_text() for x in ("models.config", "ready.sh")}
     volumes = built["Deployment"]["spec"]["template"]["spec"]["volumes"]
     assert {"name": "config", "configMap": {"name": built["ConfigMap"]["metadata"]["name"]}} in volumes

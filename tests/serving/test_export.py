@@ -12,6 +12,7 @@ import tensorflow as tf
 from served import equal_bits
 from shipped import LOADED
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from typer.testing import CliRunner
 
@@ -84,6 +85,16 @@ def test_the_graph_itself_refuses_pixels_of_another_size(exports):
         )
         with pytest.raises(tf.errors.InvalidArgumentError):
             session._make_callable_from_options(options)(np.zeros((1, 256, 64, 3), np.uint8))
+
+
+def test_a_version_without_its_weights_fails_to_load(exports):
+    """As the server loads one whose `variables` have not arrived: the graph, then the initialisers."""
+    (saved,) = SavedModel.FromString((exports / "tiny/1/saved_model.pb").read_bytes()).meta_graphs
+    (initialiser,) = saved.signature_def["__saved_model_init_op"].outputs.values()
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        tf.graph_util.import_graph_def(saved.graph_def, name="")
+        with pytest.raises(tf.errors.OpError, match="variables folder is missing"):
+            session.run(initialiser.name)
 
 
 def test_an_export_carries_its_model_and_others_may_read_it(exports, site_model):

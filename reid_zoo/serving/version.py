@@ -1,0 +1,70 @@
+"""One version for TensorFlow Serving: the SavedModel, checked against `encode`, and what goes beside it."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from reid_zoo.data.images import read_image
+from reid_zoo.errors import ReidError
+from reid_zoo.serving import layout
+from reid_zoo.serving.graph import write_saved_model
+from reid_zoo.serving.session import SessionRunner, unservable_ops
+from reid_zoo.serving.signatures import SIGNATURES, Tensors
+from reid_zoo.serving.warmup import write_warmup
+from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo.single_file import require_agreement, sample_files
+
+_WARMUP_IMAGES = 2
+
+
+def write_version(model: Encoder, version: Path) -> None:
+    write_saved_model(model, version)
+    if unservable := unservable_ops(version):
+        raise ReidError(
+            f"{model.name} needs {' and '.join(sorted(unservable))}, which TensorFlow Serving does not run; "
+            "build it without such layers (Keras compiles grouped convolutions with XLA)"
+        )
+    runner, sample = SessionRunner(version, use_gpu=False), _sample(model)
+    warmup = []
+    for name, signature in SIGNATURES.items():
+        inputs = {key: sample[key] for key in signature.inputs}
+        try:
+            outputs = runner.run(name, inputs)
+        except (tf.errors.OpError, ReidError) as error:
+            cause = str(error).strip().splitlines()[-1][:200]
+            raise ReidError(
+                f"nothing was exported: {model.name} fails in the server's loader: {cause}"
+            ) from error
+        _check(model, name, inputs, outputs)
+        warmup.append((name, _first_rows(inputs), _first_rows(outputs)))
+    model.save(version / layout.MODEL)
+    write_warmup(version / layout.WARMUP, warmup)
+    layout.write_manifest(version, model.fingerprint, runner.signature_defs())
+
+
+def _sample(model: Encoder) -> Tensors:
+    """Drawn people, as every input that a signature may take."""
+    files = sample_files()
+    return {
+        "image_bytes": np.array(files, object),
+        "pixels": np.stack([read_image(file, model.input_size) for file in files]),
+        "camera": np.resize(np.array([name.encode() for name in ("", *model.cameras)], object), len(files)),
+        "probe": np.array([b""] * len(files), object),
+    }
+
+
+def _check(model: Encoder, signature: str, inputs: Tensors, outputs: Tensors) -> None:
+    what = f"{model.name}'s {signature}"
+    if "fingerprint" in outputs and set(outputs["fingerprint"]) != {model.fingerprint.encode()}:
+        raise ReidError(f"nothing was exported: {what} gives another fingerprint")
+    if "probe" in inputs:
+        return
+    cameras = [camera.decode() for camera in inputs["camera"]] if "camera" in inputs else None
+    expected = model.embed(list(inputs["pixels" if "pixels" in inputs else "image_bytes"]), cameras)
+    codes = np.frombuffer(b"".join(outputs["code_bytes"]), np.uint8) if "code_bytes" in outputs else None
+    require_agreement(what, expected, codes, outputs.get("embedding"))
+
+
+def _first_rows(tensors: Tensors) -> Tensors:
+    return {name: array[:_WARMUP_IMAGES] for name, array in tensors.items()}
