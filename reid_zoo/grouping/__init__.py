@@ -1,0 +1,1 @@
+"""`link` and `cluster`: from videos or crops that nobody has labelled to people."""
