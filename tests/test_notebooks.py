@@ -14,7 +14,7 @@ SMALL = "MODEL, DFBP, PDH, EPOCHS, TRIALS, MINUTES = 'tiny', 'small', 'pdh.json'
 
 
 def test_the_notebooks_are_committed_without_outputs():
-    assert len(NOTEBOOKS) == 4
+    assert len(NOTEBOOKS) == 5
     for name in NOTEBOOKS:
         cells = nbformat.read(EXAMPLES / name, 4).cells
         assert cells[0].source.startswith("FOLDER = None")
