@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from reid_zoo.errors import ReidError as ReidError
     from reid_zoo.evaluation.evaluate import evaluate as evaluate
     from reid_zoo.gallery.gallery import Gallery as Gallery
+    from reid_zoo.grouping.cluster import cluster as cluster
+    from reid_zoo.grouping.link import link as link
     from reid_zoo.hamming.index import HammingIndex as HammingIndex
     from reid_zoo.models.presets import create as create
     from reid_zoo.serving.client import RemoteEncoder as RemoteEncoder
@@ -38,11 +40,13 @@ _HOMES = {
     "ReidError": "errors",
     "RemoteEncoder": "serving.client",
     "adapt": "adaptation.adapt",
+    "cluster": "grouping.cluster",
     "create": "models.presets",
     "evaluate": "evaluation.evaluate",
     "export": "serving.export",
     "finetune": "adaptation.finetune",
     "import_onnx": "zoo.importing",
+    "link": "grouping.link",
     "list_models": "zoo.registry",
     "load": "zoo.registry",
     "open_dataset": "data.layouts",

@@ -6,6 +6,7 @@ from reid_zoo.cli import (
     evaluate,
     experiments,
     gallery,
+    grouping,
     identity,
     importing,
     models,
@@ -24,7 +25,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (search, models, identity, gallery, evaluate, train, site, tune, experiments, importing, serve):
+for module in (
+    search,
+    models,
+    identity,
+    grouping,
+    gallery,
+    evaluate,
+    train,
+    site,
+    tune,
+    experiments,
+    importing,
+    serve,
+):
     app.add_typer(module.app)
 
 
