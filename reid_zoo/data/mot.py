@@ -1,5 +1,6 @@
 """A tracker's output in MOTChallenge's format: a row of frame, id, left, top, width, height for each box."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from reid_zoo.data.spreadsheets import as_cell
 from reid_zoo.errors import ReidError
+
+logger = logging.getLogger(__name__)
 
 NO_TRACK = -1
 
@@ -80,6 +83,8 @@ def read_mot(path: Path) -> MotFile:
         )
     if not rows and len(text.strip().split("\n")) > 1:
         raise ReidError(f"{path} has no row that is a box; {_FORM}")
+    if not rows:
+        logger.warning("%s has no rows, so nobody was tracked there.", path)
     table = np.array(rows, np.float64).reshape(-1, 8)
     lines, frames, tracks = table[:, :3].T.astype(np.int64)
     if rows and not seen:

@@ -68,7 +68,7 @@ def link(
         if folder is not None:
             _write(folder, opened, [linked[position] for position in order])
     if html is not None:
-        write_linked(html, [(linked[position], tracks[position].picture) for position in order])
+        write_linked(html, [(linked[position], tracks[position].pictures[0]) for position in order])
     return [linked[position] for position in order]
 
 

@@ -9,6 +9,7 @@ from reid_zoo.data.images import Pixels
 from reid_zoo.data.mot import NO_TRACK
 from reid_zoo.data.sequences import TrackedSequence
 from reid_zoo.errors import ReidError
+from reid_zoo.hamming.distances import hamming_distances
 from reid_zoo.pages.render import thumbnail
 from reid_zoo.progress import track as with_progress
 from reid_zoo.retrieval.frames import crop_boxes
@@ -27,9 +28,8 @@ class Track:
     sequence: TrackedSequence
     rows: Numbers
     chosen: Numbers
-    clearest: int
     codes: list[Codes] = field(default_factory=list)
-    picture: str | None = None
+    pictures: list[str | None] = field(default_factory=list)
 
     @property
     def id(self) -> int:
@@ -38,6 +38,13 @@ class Track:
     @property
     def frames(self) -> Numbers:
         return self.sequence.rows.frames[self.rows]
+
+    def add(self, code: Codes, picture: str | None) -> None:
+        """Record the next chosen crop. After the last, only the picture most like the others is kept."""
+        self.codes.append(code)
+        self.pictures.append(picture)
+        if len(self.codes) == len(self.chosen):
+            self.pictures = [self.pictures[hamming_distances(self.codes, self.codes).sum(axis=1).argmin()]]
 
 
 def find_tracks(sequence: TrackedSequence) -> list[Track]:
@@ -57,8 +64,7 @@ def find_tracks(sequence: TrackedSequence) -> list[Track]:
                 f"{size[0]} x {size[1]} frame; give left, top, width and height in that frame's pixels"
             )
         rows = rows[mot.frames[rows].argsort()]
-        chosen = rows[choose_crops(clarities[rows])]
-        tracks.append(Track(sequence, rows, chosen, int(chosen[clarities[chosen].argmax()])))
+        tracks.append(Track(sequence, rows, rows[choose_crops(clarities[rows])]))
     return sorted(tracks, key=lambda track: track.frames[0])
 
 
@@ -74,14 +80,12 @@ def encode_tracks(
     """Fill in the tracks' codes, and their pictures if asked, in one pass that holds few crops at a time."""
     crops = _crops(sequence, tracks)
     while batch := list(islice(crops, _BATCH)):
-        codes = model.encode([crop for _, _, crop in batch], camera=sequence.camera)
-        for (track, row, crop), code in zip(batch, codes, strict=True):
-            track.codes.append(code)
-            if pictures and row == track.clearest:
-                track.picture = thumbnail(crop)
+        codes = model.encode([crop for _, crop in batch], camera=sequence.camera)
+        for (track, crop), code in zip(batch, codes, strict=True):
+            track.add(code, thumbnail(crop) if pictures else None)
 
 
-def _crops(sequence: TrackedSequence, tracks: list[Track]) -> Iterator[tuple[Track, int, Pixels]]:
+def _crops(sequence: TrackedSequence, tracks: list[Track]) -> Iterator[tuple[Track, Pixels]]:
     mot = sequence.rows
     wanted: dict[int, list[tuple[Track, int]]] = {}
     for track in tracks:
@@ -94,4 +98,4 @@ def _crops(sequence: TrackedSequence, tracks: list[Track]) -> Iterator[tuple[Tra
         for (track, row), crop in zip(wanted[frame], cut, strict=True):
             if crop is None:
                 raise ReidError(f"{mot.where(row)}: frame {frame} is smaller than the first; give one size")
-            yield track, row, crop
+            yield track, crop
