@@ -44,3 +44,13 @@ def test_links_between_pages_lead_somewhere():
                 assert anchor in [title.lower().replace(" ", "-") for title in titles], (
                     f"{page.name}: {anchor}"
                 )
+
+
+def test_the_contributors_examples_run(monkeypatch):
+    monkeypatch.setattr("reid_zoo.models.backbones.BACKBONES", {})
+    monkeypatch.setattr("reid_zoo.training.terms.LOSSES", {})
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.S):
+        exec(example, names)
+    assert names["network"].output.shape == (None, 2048)
+    assert names["recipe"].losses["bit_balance"] == 0.1

@@ -13,7 +13,7 @@ from reid_zoo.adaptation.site_statistics import fit_offsets
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, Records, by_person, cameras_of, census, people_of, sources_of
-from reid_zoo.data.splits import lottery
+from reid_zoo.data.splits import stable_hash
 from reid_zoo.errors import ReidError
 from reid_zoo.evaluation import significance
 from reid_zoo.evaluation.metrics import score_mixed
@@ -137,7 +137,7 @@ def _split(dataset: Dataset, seen: set[str], fraction: float, seed: int) -> tupl
         )
     wanted = max(min(round(fraction * repeated), _MAX_HELD_OUT), calibration.MIN_PEOPLE)
     count = min(wanted, int(max(fraction, 0.5) * len(scorable)), len(scorable) - 2)
-    held = set(sorted(scorable - seen, key=lambda person: lottery(person, seed))[:count])
+    held = set(sorted(scorable - seen, key=lambda person: stable_hash(person, seed))[:count])
     return (
         tuple(record for record in records if record.person not in held),
         tuple(record for record in records if record.person in held),

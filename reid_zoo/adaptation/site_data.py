@@ -9,7 +9,7 @@ import numpy as np
 
 from reid_zoo.data.images import Pixels, read_image
 from reid_zoo.data.records import Record, Records, by_person, cameras_of
-from reid_zoo.data.splits import lottery
+from reid_zoo.data.splits import stable_hash
 from reid_zoo.errors import ImageError
 from reid_zoo.progress import track
 
@@ -49,7 +49,7 @@ def spread(records: Iterable[Record], count: int, group: Callable[[Record], Hash
         taken[group(record)] += 1
         return taken[group(record)]
 
-    shuffled = sorted(records, key=lambda record: lottery(record.name, seed))
+    shuffled = sorted(records, key=lambda record: stable_hash(record.name, seed))
     turns = np.array([turn(record) for record in shuffled])
     return tuple(shuffled[place] for place in sorted(np.argsort(turns, kind="stable")[:count]))
 
@@ -58,7 +58,7 @@ def whole_people(records: Iterable[Record], images: int, seed: int) -> Records:
     """People in random order, until there are so many images. Long tracks are thinned out."""
     groups = by_person(records)
     taken: list[Record] = []
-    for person in sorted(groups, key=lambda person: lottery(f"whole/{person}", seed)):
+    for person in sorted(groups, key=lambda person: stable_hash(f"whole/{person}", seed)):
         if len(taken) < images:
             taken += spread(groups[person], _MAX_PER_PERSON, lambda record: record.camera, seed)
     return tuple(taken)

@@ -53,7 +53,7 @@ def draw_people(
         )
     paths = []
     for number in range(1, people + 1):
-        person = _invent(Random(f"{seed}/person/{number}"))
+        person = invent_person(Random(f"{seed}/person/{number}"))
         home = Path(folder) / f"p{number:03}"
         home.mkdir(parents=True, exist_ok=True)
         for shot in range(images):
@@ -77,7 +77,7 @@ def _lit(colour: tuple[float, ...], light: float) -> Colour:
     return tuple(min(255, round(channel * light)) for channel in colour)
 
 
-def _invent(chance: Random) -> _Person:
+def invent_person(chance: Random) -> _Person:
     return _Person(
         skin=chance.choice(_SKINS),
         hair=chance.choice(_HAIRS),
@@ -99,8 +99,8 @@ def _photograph(person: _Person, camera: Random, moment: Random) -> Image.Image:
     """`camera` settles the place, the light and the lens; `moment` the pose and the framing."""
     tint = np.array([camera.uniform(0.92, 1.08) for _ in "rgb"]) * camera.uniform(0.85, 1.1)
     blur = camera.uniform(0.3, 0.7)
-    scene = _scenery(camera, moment)
-    figure = _Figure(person, moment).draw()
+    scene = draw_scenery(camera, moment)
+    figure = Figure(person, moment).draw()
     if moment.random() < 0.5:
         figure = figure.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     scene.paste(figure, mask=figure)
@@ -110,7 +110,7 @@ def _photograph(person: _Person, camera: Random, moment: Random) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def _scenery(camera: Random, moment: Random) -> Image.Image:
+def draw_scenery(camera: Random, moment: Random) -> Image.Image:
     wall, ground = (
         _lit(colorsys.hsv_to_rgb(camera.uniform(0.03, 0.6), camera.uniform(0.04, colour), 1), light)
         for colour, light in ((0.3, camera.uniform(100, 190)), (0.14, camera.uniform(120, 185)))
@@ -131,7 +131,7 @@ def _scenery(camera: Random, moment: Random) -> Image.Image:
     return scene.filter(ImageFilter.BoxBlur(3))
 
 
-class _Figure:
+class Figure:
     """One person in mid-stride. Units are pixels of the crop, with x = 0 on the spine."""
 
     def __init__(self, person: _Person, moment: Random) -> None:

@@ -7,7 +7,7 @@ from random import Random
 import av
 from PIL import Image, ImageDraw
 
-from reid_zoo.data.drawn import HEIGHT, WIDTH, _Figure, _invent, _scenery
+from reid_zoo.data.drawn import HEIGHT, WIDTH, Figure, draw_scenery, invent_person
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
 
@@ -73,7 +73,7 @@ def _square(chance: Random) -> Image.Image:
     pen = ImageDraw.Draw(scene, "RGBA")
     for left in range(-width, 2 * width, 60):
         pen.line((width / 4 + left / 2, 0, left, height), (0, 0, 0, 30))
-    wall = _scenery(chance, chance)
+    wall = draw_scenery(chance, chance)
     scene.paste(wall.resize((width, height // 4), box=(0, 0, wall.width, wall.height // 8)))
     return scene
 
@@ -84,8 +84,8 @@ def _film(order: list[int], people: int, seed: int, chance: Random, rows: list[s
     interval = max(_INTERVAL, -(-_CROSSING // people))  # nobody enters again while still in view
     walks = []
     for number in order:
-        person = _invent(Random(f"{seed}/person/{number}"))
-        poses = [_Figure(person, chance).draw().resize((WIDTH, HEIGHT)) for _ in range(_POSES)]
+        person = invent_person(Random(f"{seed}/person/{number}"))
+        poses = [Figure(person, chance).draw().resize((WIDTH, HEIGHT)) for _ in range(_POSES)]
         walks.append((chance.randrange(_SIZE[1] // 4, _SIZE[1] - HEIGHT), chance.random() < 0.5, poses))
     back_to_front = sorted(range(len(order)), key=lambda track: walks[track][0])
     for frame in range((len(order) - 1) * interval + _CROSSING):

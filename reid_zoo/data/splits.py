@@ -9,7 +9,7 @@ from reid_zoo.data.records import Dataset, Record, Records, by_person, cameras_o
 from reid_zoo.errors import ReidError
 
 
-def lottery(name: str, seed: int) -> bytes:
+def stable_hash(name: str, seed: int) -> bytes:
     """A random place in line that depends only on the name and the seed, on any machine."""
     return hashlib.sha256(f"{seed}/{name}".encode(errors="surrogateescape")).digest()
 
@@ -21,7 +21,7 @@ def hold_out(records: Iterable[Record], fraction: float, seed: int = 0) -> tuple
         raise ReidError(f"the fraction of people to hold out must be from 0 to below 1, not {fraction}")
     if fraction == 0:
         return records, ()
-    people = sorted(set(people_of(records)), key=lambda person: lottery(person, seed))
+    people = sorted(set(people_of(records)), key=lambda person: stable_hash(person, seed))
     if len(people) < 2:
         raise ReidError(f"holding people out takes at least 2 of them, and this data has {len(people)}")
     held = set(people[: min(max(round(fraction * len(people)), 1), len(people) - 1)])
@@ -37,7 +37,7 @@ def make_split(dataset: Dataset, test_fraction: float = 0.5, seed: int = 0) -> D
         raise ReidError(f"{dataset.name} has a split of its own; use that, or give only its training folder")
     if not 0 < test_fraction < 1:
         raise ReidError(f"the fraction of test people must lie between 0 and 1, not {test_fraction}")
-    groups = by_person(sorted(dataset.train, key=lambda record: lottery(record.name, seed)))
+    groups = by_person(sorted(dataset.train, key=lambda record: stable_hash(record.name, seed)))
     findable = [person for person, images in groups.items() if len(set(cameras_of(images)) - {None}) > 1]
     across_cameras = bool(findable)
     findable = findable or [person for person, images in groups.items() if len(images) > 1]
@@ -47,7 +47,7 @@ def make_split(dataset: Dataset, test_fraction: float = 0.5, seed: int = 0) -> D
             f"a split takes 2 people, one of them with 2 images; {dataset.name} has "
             f"{len(dataset.train)} images of {len(groups)} people"
         )
-    tested = set(sorted(findable, key=lambda person: lottery(person, seed))[:wanted])
+    tested = set(sorted(findable, key=lambda person: stable_hash(person, seed))[:wanted])
     queries = {
         record
         for person in tested
@@ -79,6 +79,6 @@ def draw_test_sets(people: Iterable[str], size: int, count: int, seed: int) -> l
     if len(everybody) <= size:
         return [frozenset(everybody)]
     return [
-        frozenset(sorted(everybody, key=lambda person: lottery(f"{draw}/{person}", seed))[:size])
+        frozenset(sorted(everybody, key=lambda person: stable_hash(f"{draw}/{person}", seed))[:size])
         for draw in range(count)
     ]

@@ -7,12 +7,17 @@ from collections.abc import Iterable
 
 from reid_zoo.files import StrPath, staged_private
 
-_FORMULA = re.compile(r"'*[=+\-@]")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def as_cell(value: object) -> object:
-    """Text that would run as a formula gets a quote before it, which `read_rows` takes off again."""
+    """Text that would run as a formula gets a quote before it, which `from_cell` takes off again."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def from_cell(cell: str) -> str:
+    """The text that `as_cell` was given."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def write_csv(path: StrPath, rows: Iterable[Iterable[object]]) -> None:

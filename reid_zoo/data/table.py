@@ -20,9 +20,10 @@ from reid_zoo.data.images import is_image_name
 from reid_zoo.data.known_layouts import read_known
 from reid_zoo.data.labels import ROLE_NAMES, clean, is_junk, is_unnamed, label_text, role_of
 from reid_zoo.data.records import Dataset, Record, build_dataset
+from reid_zoo.data.spreadsheets import from_cell, write_csv
 from reid_zoo.data.tree import common_folder
 from reid_zoo.errors import ReidError
-from reid_zoo.files import StrPath, staged_private
+from reid_zoo.files import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,6 @@ _SPLIT_NAMES = {name for names in ROLE_NAMES.values() for name in names}
 _FEW_PEOPLE = 6  # so few labels could as well be cameras
 
 # A spreadsheet would run a cell that starts with one of these, unless a quote stands before it.
-_FORMULA = re.compile(r"'*[=+\-@]")
 _LEADING_PATH = re.compile(
     rf"""^ *+([^"\n]+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))(?= )""", re.I | re.M
 )
@@ -125,17 +125,15 @@ def read_cameras(path: Path) -> dict[Path, str | None]:
 def write_table(dataset: Dataset, path: StrPath) -> None:
     """Write a CSV that `open_dataset` reads back with the same split. No image is copied."""
     folder = Path(path).absolute().parent
-    with staged_private(path) as staging, staging.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(_HEADINGS)
-        for role, records in dataset.roles().items():
-            for record in records:
-                if not isinstance(record.source, str | os.PathLike):
-                    raise ReidError(f"a CSV cannot point at {record.name} inside an archive; unpack it first")
-                image = Path(record.source).absolute()
-                inside = image.relative_to(folder) if image.is_relative_to(folder) else image
-                cells = inside.as_posix(), record.person, record.camera or "", role
-                writer.writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
+    rows = [tuple(_HEADINGS)]
+    for role, records in dataset.roles().items():
+        for record in records:
+            if not isinstance(record.source, str | os.PathLike):
+                raise ReidError(f"a CSV cannot point at {record.name} inside an archive; unpack it first")
+            image = Path(record.source).absolute()
+            inside = image.relative_to(folder) if image.is_relative_to(folder) else image
+            rows.append((inside.as_posix(), record.person, record.camera or "", role))
+    write_csv(path, rows)
 
 
 def _read_json(text: str, path: Path) -> list[tuple[str, dict[str, str]]]:
@@ -176,7 +174,7 @@ def _read_cells(text: str, path: Path, needed: tuple[str, ...]) -> Iterator[tupl
             if any(row[len(header) :]):
                 raise ReidError(f"{where}: it has more cells than the header; quote any with commas")
             cells = {
-                name: _unquote(row[index]) if index < len(row) else "" for name, index in columns.items()
+                name: from_cell(row[index]) if index < len(row) else "" for name, index in columns.items()
             }
             if any("\n" in cell for cell in cells.values()):
                 raise ReidError(f"{where}: a cell runs over several lines; is a quote left open?")
@@ -275,10 +273,6 @@ def _columns(row: list[str]) -> dict[str, int]:
 
 def _file_name(cell: str) -> str:
     return re.split(r"[/\\]", cell)[-1]
-
-
-def _unquote(cell: str) -> str:
-    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _whole_number(cell: str, where: str) -> str:

@@ -10,7 +10,7 @@ from reid_zoo.codes import binarize
 from reid_zoo.data.cameras import camera_in
 from reid_zoo.data.images import read_image
 from reid_zoo.data.records import Record, Records, cameras_of, people_of, sources_of
-from reid_zoo.data.splits import lottery
+from reid_zoo.data.splits import stable_hash
 from reid_zoo.data.tree import Tree
 from reid_zoo.errors import ImageError
 from reid_zoo.evaluation.protocols import pool_queries
@@ -46,7 +46,7 @@ class Features:
 
     def of_strangers(self, tree: Tree, seed: int) -> Iterator[NDArray[Any]]:
         """In random order, so that the first 100,000 are a fair sample of all cameras."""
-        names = sorted(tree.images, key=lambda name: lottery(name.rpartition("/")[2], seed))
+        names = sorted(tree.images, key=lambda name: stable_hash(name.rpartition("/")[2], seed))
         for start in track(range(0, len(names), DISTRACTOR_BATCH), "distractors", unit="batch"):
             batch = names[start : start + DISTRACTOR_BATCH]
             yield self.of(tuple(Record("", camera_in(n.split("/")), n, tree.source(n)) for n in batch))

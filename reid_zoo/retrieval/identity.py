@@ -9,12 +9,11 @@ from reid_zoo.data.cameras import find_cameras
 from reid_zoo.data.images import ImageSource, list_images
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people
-from reid_zoo.data.records import cameras_of, people_of, sources_of
+from reid_zoo.data.records import cameras_of, names_somebody, people_of, sources_of
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.hamming.distances import hamming_distances
 from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration, calibrate, check_rate, sample_people
-from reid_zoo.retrieval.labelling import is_nobody
 from reid_zoo.zoo.interface import ImageEncoder, Labels, per_image
 
 logger = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ def calibrate_on(
     check_rate(false_match_rate)
     dataset = open_dataset(data, pattern=pattern)
     known = trained_people(model.card, dataset)
-    everybody = [record for record in dataset.records if not is_nobody(record)]
+    everybody = [record for record in dataset.records if names_somebody(record)]
     records = [record for record in everybody if record.person not in known]
     if len(records) < len(everybody):
         logger.info(

@@ -91,11 +91,6 @@ def list_files(
     return list(files.values())
 
 
-def is_nobody(record: Record) -> bool:
-    """Whether a record's person, such as Market's `0000` or "unknown", stands for no one person."""
-    return not names_somebody(record)
-
-
 def _somebody(person: str, path: str) -> str | None:
     return person if names_somebody(Record(person, None, Path(path).name, path)) else None
 

@@ -13,7 +13,7 @@ from reid_zoo.adaptation.site_data import findable, usable, whole_people
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people, training_entry
 from reid_zoo.data.records import Dataset, Records, census, people_of
-from reid_zoo.data.splits import lottery
+from reid_zoo.data.splits import stable_hash
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged
 from reid_zoo.models.dfbp import is_dfbp, set_fusion_weights
@@ -188,7 +188,9 @@ def _tune_partition(
 
 def _held_out(dataset: Dataset, unseen: Records, share: float, images: int, seed: int) -> Records:
     """The images to score on: of at most `share` of the people who can be scored."""
-    people = sorted(findable(unseen, math.ceil(MIN_PEOPLE / share)), key=lambda person: lottery(person, seed))
+    people = sorted(
+        findable(unseen, math.ceil(MIN_PEOPLE / share)), key=lambda person: stable_hash(person, seed)
+    )
     allowed = set(people[: int(share * len(people))])
     held = usable(whole_people((record for record in unseen if record.person in allowed), images, seed))
     allowed = findable(held, MIN_PEOPLE)
