@@ -6,8 +6,9 @@ import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from reid_zoo.files import cache_dir, staged
 from reid_zoo.threads import core_count
 from reid_zoo.zoo import primitives
 from reid_zoo.zoo.gpu import has_usable_gpu
-from reid_zoo.zoo.interpreter import open_interpreter, open_quietly
+from reid_zoo.zoo.interpreter import Interpreter
 from reid_zoo.zoo.onnx_embedder import CENTRE, FILE, PROJECTION, OnnxEmbedder, Preprocessing
 from reid_zoo.zoo.storage import StoredModel
 
@@ -26,9 +27,11 @@ logger = logging.getLogger(__name__)
 Output = NDArray[np.float32] | ImageError
 Result = TypeVar("Result")
 
-_TRANSLATION = 2  # raise this when a model's LiteRT file would change, to retire the cached ones
+_TRANSLATION = 3  # raise this when a model's LiteRT file would change, to retire the cached ones
 _MAX_THREADS = 16  # each holds a packed copy of the weights
-_GPU_BATCH, _CPU_BATCH = 128, 8
+_LITERT_BATCH = 4  # reads the weights once for several images; more gain little, and overflow the cache
+_KERAS_GPU_BATCH, _KERAS_CPU_BATCH = 128, 8
+_CHUNK = 8  # images that a thread takes at a time
 
 
 class Engine(Protocol):
@@ -56,14 +59,15 @@ def open_engine(model: StoredModel, name: str | None = None) -> Engine:
 
 
 class LiteRtEngine:
-    """One image per call and one interpreter per thread, so no image's code depends on another image."""
+    """One interpreter per thread. Each image is quantised by itself, so its code depends on no other."""
 
     def __init__(self, model: StoredModel) -> None:
         self._size = model.input_size
         self._flatbuffer = _litert_file(model)
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Interpreter] = queue.SimpleQueue()
+        self._batches_agree: bool | None = None
         try:
-            self._idle.put(_with_ends(open_quietly(self._flatbuffer)))
+            self._idle.put(Interpreter.quietly(self._flatbuffer))
         except (RuntimeError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise primitives.UntranslatableError(f"LiteRT refuses it ({cause})") from error
@@ -71,22 +75,27 @@ class LiteRtEngine:
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
         return map_images(self._infer, sources, self._size)
 
-    def _infer(self, pixels: Pixels) -> NDArray[np.float32]:
+    def _infer(self, images: list[Pixels]) -> list[NDArray[np.float32]]:
         try:
-            interpreter, source, result = self._idle.get_nowait()
+            interpreter = self._idle.get_nowait()
         except queue.Empty:
-            interpreter, source, result = _with_ends(open_interpreter(self._flatbuffer))
-        interpreter.set_tensor(source, pixels[None])
-        interpreter.invoke()
-        output: NDArray[np.float32] = interpreter.get_tensor(result)[0]
-        self._idle.put((interpreter, source, result))
-        return output
+            interpreter = Interpreter(self._flatbuffer)
+        outputs: list[NDArray[np.float32]] = []
+        while left := images[len(outputs) :]:
+            count = _LITERT_BATCH if len(left) >= _LITERT_BATCH and self._may_batch(interpreter) else 1
+            outputs.extend(interpreter.run(np.stack(left[:count]))["output"])
+        self._idle.put(interpreter)
+        return outputs
 
-
-def _with_ends(interpreter: Any) -> tuple[Any, int, int]:
-    """An interpreter with the indices of its input and output, which are slow to look up."""
-    (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-    return interpreter, source["index"], result["index"]
+    def _may_batch(self, interpreter: Interpreter) -> bool:
+        """Whether a batch gives each image exactly what it gets alone. No processor's kernels promise it."""
+        if self._batches_agree is None and interpreter.takes_batches:
+            noise = np.random.default_rng(0).integers(
+                256, size=(_LITERT_BATCH, *self._size, 3), dtype=np.uint8
+            )
+            alone = np.vstack([interpreter.run(image[None])["output"] for image in noise])
+            self._batches_agree = np.array_equal(alone, interpreter.run(noise)["output"])
+        return bool(self._batches_agree)
 
 
 def _litert_file(model: StoredModel) -> bytes:
@@ -113,10 +122,10 @@ class KerasEngine:
 
         self._size = model.input_size
         self._network = float32_network(model)
-        self._batch = _GPU_BATCH if has_usable_gpu() else _CPU_BATCH
+        self._batch = _KERAS_GPU_BATCH if has_usable_gpu() else _KERAS_CPU_BATCH
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        decoded = map_images(lambda pixels: pixels, sources, self._size)
+        decoded = map_images(lambda images: images, sources, self._size)
         while chunk := list(islice(decoded, self._batch)):
             batch = np.zeros((self._batch, *self._size, 3), np.uint8)
             for row, pixels in enumerate(chunk):
@@ -137,7 +146,7 @@ class OnnxEngine:
         self._centre, self._projection = arrays[CENTRE], arrays[PROJECTION]
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        return map_images(self._infer, sources, self._size)
+        return map_images(partial(map, self._infer), sources, self._size)
 
     def _infer(self, pixels: Pixels) -> NDArray[np.float32]:
         features = self._embedder.features(self._preprocessing.apply(pixels), self._output)
@@ -146,31 +155,34 @@ class OnnxEngine:
 
 
 def map_images(
-    job: Callable[[Pixels], Result], sources: Sequence[ImageSource], size: tuple[int, int]
+    job: Callable[[list[Pixels]], Iterable[Result]], sources: Sequence[ImageSource], size: tuple[int, int]
 ) -> Iterator[Result | ImageError]:
-    """Decode and process images on all cores, in order, a bounded distance ahead of the reader."""
+    """Decode and process images on all cores, in order, a bounded distance ahead of the reader.
 
-    def process(positions: Iterable[int]) -> list[Result | ImageError]:
-        results: list[Result | ImageError] = []
-        for position in positions:
-            try:
-                results.append(
-                    job(read_image(sources[position], size, describe(sources[position], position)))
-                )
-            except ImageError as error:
-                results.append(error)
-        return results
+    `job` gets a few images at a time, and gives a result for each.
+    """
 
-    threads = min(core_count(), _MAX_THREADS, len(sources))
-    if threads <= 1:
-        for position in range(len(sources)):
-            yield from process([position])
+    def decode(position: int) -> Pixels | ImageError:
+        try:
+            return read_image(sources[position], size, describe(sources[position], position))
+        except ImageError as error:
+            return error
+
+    def process(start: int) -> list[Result | ImageError]:
+        decoded = [decode(position) for position in range(start, min(start + step, len(sources)))]
+        results = iter(job([image for image in decoded if not isinstance(image, ImageError)]))
+        return [image if isinstance(image, ImageError) else next(results) for image in decoded]
+
+    threads = max(min(core_count(), _MAX_THREADS, len(sources)), 1)
+    step = max(min(_CHUNK, len(sources) // threads), 1)
+    if threads == 1:
+        for start in range(0, len(sources), step):
+            yield from process(start)
         return
-    step = min(8, len(sources) // threads)
     pending: deque[Future[list[Result | ImageError]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(sources), step):
-            pending.append(pool.submit(process, range(start, min(start + step, len(sources)))))
+            pending.append(pool.submit(process, start))
             if len(pending) > 2 * threads:
                 yield from pending.popleft().result()
         while pending:

@@ -153,8 +153,8 @@ def _features(
 ) -> Embeddings:
     """The features of a sample of the images. Unreadable ones are named and left out."""
 
-    def embed(pixels: Pixels) -> Embeddings:
-        return embedder.features(preprocessing.apply(pixels), output)
+    def embed(images: list[Pixels]) -> list[Embeddings]:
+        return [embedder.features(preprocessing.apply(pixels), output) for pixels in images]
 
     sources = list_images(images)
     sample = [sources[k] for k in sorted(np.random.default_rng(0).permutation(len(sources))[:MAX_IMAGES])]

@@ -33,11 +33,16 @@ _INT8_VERSIONS = {"CONV_2D": 6, "FULLY_CONNECTED": 12}
 
 
 def write_litert(image: Node, outputs: Mapping[str, Node], description: str = "") -> bytes:
-    """A file that takes one `image` and gives the named outputs."""
+    """A file that takes one `image` and gives the named outputs.
+
+    It can be resized to take several, unless the network itself uses the batch to stack crops.
+    """
     writer = _Writer()
     inputs, results = {"image": writer.emit(image)}, {name: writer.emit(x) for name, x in outputs.items()}
     for name, index in (inputs | results).items():
         writer.tensors[index].name = name
+    if not any(node.op == "crop" and node.attributes["axis"] == 0 for node in writer.emitted):
+        writer.tensors[inputs["image"]].shapeSignature = [-1, *image.shape[1:]]
     graph = schema.SubGraphT(
         writer.tensors, [*inputs.values()], [*results.values()], writer.operators, "main"
     )
@@ -74,13 +79,13 @@ class _Writer:
         self.operators: list[schema.OperatorT] = []
         self.codes: dict[tuple[int, int], int] = {}
         self.buffers: dict[bytes, int] = {}  # by content, so that a shared layer is stored once
-        self._emitted: dict[Node, int] = {}
+        self.emitted: dict[Node, int] = {}
 
     def emit(self, output: Node) -> int:
         """The index of a node's tensor, after writing whatever it still needs."""
-        for node in in_order(output, self._emitted):
-            self._emitted[node] = self._write(node)
-        return self._emitted[output]
+        for node in in_order(output, self.emitted):
+            self.emitted[node] = self._write(node)
+        return self.emitted[output]
 
     def _write(self, node: Node) -> int:
         given = node.attributes
@@ -118,14 +123,15 @@ class _Writer:
                 options = schema.ResizeBilinearOptionsT(halfPixelCenters=True)
                 return self._operator("RESIZE_BILINEAR", node, options, self._integers(node.shape[1:3]))
             case "reshape":
-                return self._operator("RESHAPE", node, None, self._integers(node.shape))
+                return self._operator("RESHAPE", node, None, self._integers([-1, *node.shape[1:]]))
             case "transpose":
                 return self._operator("TRANSPOSE", node, None, self._integers(given["order"]))
             case "pad":
                 return self._operator("PAD", node, None, self._integers(given["pads"]))
             case "crop":
                 start = [given["start"] * (axis == given["axis"]) for axis in range(len(node.shape))]
-                return self._operator("SLICE", node, None, self._integers(start), self._integers(node.shape))
+                size = [-1, *node.shape[1:]] if given["axis"] else node.shape
+                return self._operator("SLICE", node, None, self._integers(start), self._integers(size))
             case "concatenate":
                 return self._operator("CONCATENATION", node, schema.ConcatenationOptionsT(axis=given["axis"]))
         name = _PLAIN[node.op]
@@ -156,7 +162,7 @@ class _Writer:
     def _operator(self, name: str, node: Node, options: Any, *constants: int, version: int = 1) -> int:
         code = self.codes.setdefault((getattr(schema.BuiltinOperator, name), version), len(self.codes))
         result = self._tensor(node.shape, node.dtype)
-        operator = schema.OperatorT(code, [*(self._emitted[x] for x in node.inputs), *constants], [result])
+        operator = schema.OperatorT(code, [*(self.emitted[x] for x in node.inputs), *constants], [result])
         if options is not None:
             operator.builtinOptions = options
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])

@@ -16,7 +16,7 @@ from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import staged
 from reid_zoo.zoo import primitives as p
 from reid_zoo.zoo.encoder import Encoder
-from reid_zoo.zoo.interpreter import open_quietly
+from reid_zoo.zoo.interpreter import Interpreter
 from reid_zoo.zoo.litert_writer import write_litert
 from reid_zoo.zoo.onnx_embedder import open_session, require_onnx
 from reid_zoo.zoo.translate import translate
@@ -94,10 +94,10 @@ def _onnx(image: p.Node, outputs: Outputs, metadata: dict[str, str]) -> tuple[by
 
 def _litert(image: p.Node, outputs: Outputs, metadata: dict[str, str]) -> tuple[bytes, Run]:
     content = write_litert(image, outputs, " ".join(f"{key}={value}" for key, value in metadata.items()))
-    runner = open_quietly(content).get_signature_runner()
+    interpreter = Interpreter.quietly(content)
 
     def run(pixels: NDArray[np.uint8]) -> Any:
-        results = [runner(image=one[None]) for one in pixels]
+        results = [interpreter.run(one[None]) for one in pixels]
         return [np.vstack([result[name] for result in results]) for name in outputs]
 
     return content, run

@@ -16,7 +16,7 @@ from reid_zoo.data.images import Images, list_images, read_image
 from reid_zoo.errors import ReidError
 from reid_zoo.zoo import primitives
 from reid_zoo.zoo.class_names import Config
-from reid_zoo.zoo.interpreter import open_quietly
+from reid_zoo.zoo.interpreter import Interpreter
 from reid_zoo.zoo.litert_writer import write_litert
 from reid_zoo.zoo.storage import INPUT_SCALE, Arrays, is_large_kernel
 from reid_zoo.zoo.translate import translate
@@ -45,10 +45,10 @@ def measure_input_scales(
     if not layers:
         return {}
     content = write_litert(image, {name: node.inputs[0] for name, node in layers.items()})
-    run = open_quietly(content).get_signature_runner()
+    interpreter = Interpreter.quietly(content)
     sample, moments = _sample(images, (size[0], size[1])), dict.fromkeys(layers, 0.0)
     for pixels in sample:
-        for name, tokens in run(image=pixels[None]).items():
+        for name, tokens in interpreter.run(pixels[None]).items():
             moments[name] += np.square(np.square(tokens)).mean(axis=(0, 1)) / len(sample)
     return {
         name + INPUT_SCALE: _balance(np.power(moments[name], 0.25), node.attributes["kernel"])

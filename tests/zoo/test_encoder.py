@@ -12,6 +12,7 @@ from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.zoo import registry, storage
+from reid_zoo.zoo.interpreter import Interpreter
 from reid_zoo.zoo.site import SiteCorrection
 
 
@@ -57,6 +58,19 @@ def test_codes_are_the_signs_of_unit_embeddings_and_bits_take_a_prefix(tiny_mode
 def test_threads_can_share_an_encoder(tiny_model, paths):
     with ThreadPoolExecutor(4) as pool:
         assert (np.vstack(list(pool.map(tiny_model.encode, paths))) == tiny_model.encode(paths)).all()
+
+
+def test_an_embedding_depends_on_no_other_image_good_or_bad(small_transformer, paths):
+    model = reid_zoo.Encoder.from_keras(small_transformer())
+    results = list(model.embed_each([*paths[:2], b"", *paths[2:]], [None] * 21))
+    assert isinstance(results.pop(2), ImageError)
+    np.testing.assert_array_equal(results, np.vstack([model.embed(path) for path in paths]))
+
+
+def test_kernels_that_round_a_batch_differently_get_one_image_at_a_time(tiny_model, paths, monkeypatch):
+    expected, run = tiny_model.embed(paths), Interpreter.run
+    monkeypatch.setattr(Interpreter, "run", lambda self, x: {"output": run(self, x)["output"] + len(x[1:])})
+    np.testing.assert_array_equal(tiny_model.on_cpu().embed(paths), expected)
 
 
 def test_a_bad_image_is_named_by_its_place(tiny_model, paths):

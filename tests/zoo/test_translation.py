@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from ai_edge_litert.interpreter import Interpreter
 from keras import layers, ops
 
 from reid_zoo import Encoder
@@ -16,6 +15,7 @@ from reid_zoo.models import dinov2
 from reid_zoo.models import layers as own
 from reid_zoo.zoo import primitives
 from reid_zoo.zoo.graph import describe_network
+from reid_zoo.zoo.interpreter import Interpreter
 from reid_zoo.zoo.litert_writer import write_litert
 from reid_zoo.zoo.onnx_writer import write_onnx
 from reid_zoo.zoo.translate import translate
@@ -140,8 +140,12 @@ def test_litert_and_onnx_agree_with_keras(name):
         {"y": translate(*describe_network(network), image)},
     )
 
-    run = Interpreter(model_content=write_litert(image, outputs)).get_signature_runner()
-    np.testing.assert_allclose([run(image=x[None])["y"][0] for x in PIXELS], expected, atol=2e-4, rtol=1e-4)
+    interpreter = Interpreter(write_litert(image, outputs))
+    alone = np.vstack([interpreter.run(x[None])["y"] for x in PIXELS])
+    np.testing.assert_allclose(alone, expected, atol=2e-4, rtol=1e-4)
+    assert interpreter.takes_batches == (name != "shared")
+    if interpreter.takes_batches:
+        np.testing.assert_allclose(interpreter.run(PIXELS)["y"], expected, atol=2e-4, rtol=1e-4)
 
     content = write_onnx(image, outputs, {})
     onnx.checker.check_model(content, full_check=True)
