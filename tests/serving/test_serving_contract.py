@@ -86,7 +86,7 @@ def refusal(response):
 def test_codes_are_encodes(url, model, crops):
     reply = predict(url, instances=[b64(path) for path in crops])
     assert reply.keys() == {"predictions"}
-    assert equal_bits(codes_of(reply["predictions"]), model.encode(crops)) >= 0.98
+    assert equal_bits(codes_of(reply["predictions"]), model.encode(crops, camera="")) >= 0.98
 
 
 def test_every_form_of_request_means_the_same(url, crops):
@@ -112,7 +112,7 @@ def test_embeddings(url, model, crops):
         predict(url, signature_name="embed", instances=list(map(b64, crops[:4])))["predictions"]
     )
     assert np.linalg.norm(embeddings, axis=1) == pytest.approx(1, abs=1e-4)
-    assert (embeddings * model.embed(crops[:4])).sum(axis=1).min() > 0.99
+    assert (embeddings * model.embed(crops[:4], camera="")).sum(axis=1).min() > 0.99
 
 
 def test_each_image_gets_its_cameras_correction(url, model, crops):
