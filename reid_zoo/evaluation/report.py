@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from reid_zoo.evaluation import summary
 from reid_zoo.evaluation.evaluate import Evaluation
 from reid_zoo.evaluation.labels import UNKNOWN
 from reid_zoo.evaluation.metrics import Comparison
+from reid_zoo.evaluation.selection import PROTOCOLS
 from reid_zoo.files import StrPath
 from reid_zoo.pages.ranking import Ranking, Tile
 from reid_zoo.pages.render import data_uri, thumbnail, write_page
@@ -23,6 +25,9 @@ MAX_CAMERAS = 24
 _SAMPLED_PAIRS = 2**23
 _INK = "#7d8694"  # reads on the light page and on the dark one
 _COLORS = ("#3f73e0", "#e08a1e", "#2a9d68", "#b45fc9", "#d9534a", "#2ba3b5")
+_DASHES = ("-", "--", ":", "-.")
+_MARKERS = "os^Dv"
+_RANKS = (1, 5, 10, 20, 30, 40, 50)
 _BINS = 60
 
 
@@ -36,8 +41,9 @@ def write_report(evaluation: Evaluation, path: StrPath) -> None:
         comparison.labels.gallery_people + 1, minlength=comparison.labels.query_people.max() + 2
     )
     by_ap = scored[np.lexsort((images[comparison.labels.query_people[scored] + 1], outcomes["ap"][scored]))]
-    unit = "Hamming distance (bits)" if setting["bits"] else "cosine distance"
+    unit = "Hamming distance (bits)" if setting["bits"] else "Cosine distance"
     has_matrices = 2 <= len(comparison.labels.cameras) <= MAX_CAMERAS
+    protocol = "standard" if setting["protocol"] == "standard" else "mixed"  # that of `comparison`
     write_page(
         path,
         "report.html",
@@ -45,9 +51,12 @@ def write_report(evaluation: Evaluation, path: StrPath) -> None:
         setting=setting,
         table=summary.score_table(evaluation),
         notes=summary.explanations(evaluation),
+        protocol=protocol,
+        protocol_text=PROTOCOLS[protocol],
+        same_camera_rule=comparison.labels.same_camera_rule,
         cmc=_cmc_chart({name: column["cmc"] for name, column in evaluation.columns().items()}),
         histogram=_histogram_chart(
-            _distances(comparison), "re-ranked distance" if setting["rerank"] else unit
+            _distances(comparison), "Re-ranked distance" if setting["rerank"] else unit
         ),
         matrices=evaluation.camera_matrices.to_dict() if has_matrices else None,
         best=_examples(evaluation, by_ap[::-1], outcomes),
@@ -102,11 +111,11 @@ def _ranking(evaluation: Evaluation, query: int, average_precision: float) -> Ra
     places[-1] = max(places[-1], int(right[ranked].argmax()))
     results = []
     for place, item in zip(places, ranked[places], strict=True):
-        distance = format(distances[item], ".3f" if distances.dtype.kind == "f" else "d")
+        distance = f"{distances[item]:.3f}" if distances.dtype.kind == "f" else f"{distances[item]} bits"
         verdict = "right" if right[item] else "wrong"
-        results.append(_tile(evaluation.selection.gallery[item], f"#{place + 1}", distance, verdict))
+        results.append(_tile(evaluation.selection.gallery[item], f"rank {place + 1}", distance, verdict))
     return Ranking(
-        _tile(evaluation.selection.query[query], "query", f"AP {100 * average_precision:.1f}"), results
+        _tile(evaluation.selection.query[query], "query", f"AP {100 * average_precision:.1f}%"), results
     )
 
 
@@ -117,16 +126,25 @@ def _tile(record: Record, heading: str, figure: str, verdict: Any = None) -> Til
 
 
 def _cmc_chart(curves: Mapping[str, Sequence[float]]) -> str:
-    axes = _axes("rank", "queries with a right answer by then (%)")
-    for name, curve in curves.items():
-        axes.plot(range(1, len(curve) + 1), curve, label=f"{name} (rank-1 {curve[0]:.1f})", clip_on=False)
-    axes.set(xlim=(1, None), xticks=[1, 5, 10, 20, 30, 40, 50], ylim=(None, 100))
-    return _finish(axes, "lower right")
+    axes = _axes("Rank (results looked at)", "Queries answered right (%)")
+    for (name, curve), dashes, marker in zip(curves.items(), cycle(_DASHES), cycle(_MARKERS)):
+        axes.plot(
+            range(1, len(curve) + 1),
+            curve,
+            label=f"{name} (rank-1 {curve[0]:.1f}%)",
+            linestyle=dashes,
+            marker=marker,
+            markevery=[rank - 1 for rank in _RANKS],
+            fillstyle="none",
+            clip_on=False,
+        )
+    axes.set(xlim=(1, _RANKS[-1]), xticks=_RANKS, ylim=(None, 100))
+    return _finish(axes)
 
 
 def _histogram_chart(groups: Mapping[str, NDArray[Any]], unit: str) -> str:
     """Each group is scaled to its own size, since strangers far outnumber right answers."""
-    axes = _axes(unit, "share of the group's pairs (%)")
+    axes = _axes(unit, "Share of the group's pairs (%)")
     groups = {name: distances for name, distances in groups.items() if len(distances)}
     low, high = min(map(np.min, groups.values())), max(map(np.max, groups.values()))
     if low.dtype.kind == "f":
@@ -134,16 +152,15 @@ def _histogram_chart(groups: Mapping[str, NDArray[Any]], unit: str) -> str:
     else:  # bins of a fractional width would hold unequal numbers of whole distances
         width = int(high - low) // _BINS + 1
         edges = np.arange(low, high + width + 1, width) - 0.5
-    for (name, distances), color in zip(groups.items(), _COLORS, strict=False):
+    for (name, distances), color, dashes in zip(groups.items(), _COLORS, _DASHES, strict=False):
         shares = 100 * np.histogram(distances, edges)[0] / len(distances)
-        axes.stairs(shares, edges, fill=True, alpha=0.25, color=color)
-        axes.stairs(shares, edges, color=color, label=name)
-    axes.set_ylim(0, 1.3 * axes.get_ylim()[1])  # room for the legend
-    return _finish(axes, "upper left")
+        style = {"facecolor": (color, 0.2), "edgecolor": color, "linestyle": dashes}
+        axes.stairs(shares, edges, fill=True, linewidth=1.5, label=name, **style)
+    return _finish(axes)
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
-    axes = Figure(figsize=(5.6, 3.6), layout="constrained").add_subplot()
+    axes = Figure(figsize=(4.2, 3.6), layout="constrained").add_subplot()  # legible at a phone's width
     axes.set_prop_cycle(color=_COLORS)
     axes.set_xlabel(x_label, color=_INK)
     axes.set_ylabel(y_label, color=_INK)
@@ -153,9 +170,9 @@ def _axes(x_label: str, y_label: str) -> Axes:
     return axes
 
 
-def _finish(axes: Axes, legend_place: Any) -> str:
-    axes.legend(loc=legend_place, frameon=False, labelcolor=_INK)
+def _finish(axes: Axes) -> str:
     figure = axes.get_figure(root=True)
     assert figure is not None
+    figure.legend(loc="outside lower center", frameon=False, labelcolor=_INK, handlelength=3.5)
     figure.savefig(file := io.BytesIO(), format="svg", transparent=True, metadata={"Date": None})
     return data_uri(file.getvalue(), "image/svg+xml")

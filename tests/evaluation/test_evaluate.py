@@ -225,6 +225,16 @@ def test_the_report_is_private_and_self_contained_and_keeps_names_as_text(tiny_m
     assert page.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.parametrize("cameras", [(1, 2), (1,)])
+def test_the_report_says_whether_the_own_camera_is_skipped(tiny_model, tmp_path, cameras):
+    result = evaluate(tiny_model, labelled.site(tmp_path / "site", ["a", "b", "c"], cameras=cameras))
+    write_report(result, page := tmp_path / "report.html")
+    html = page.read_text()
+    assert ("own camera are skipped" in html) == (len(cameras) == 2)
+    assert f">{result.scores.map:.2f}%<" in html and f">{result.scores.queries}<" in html
+    assert "Protocol: mixed, which is every image against all the others." in html
+
+
 @pytest.mark.parametrize("nobody", ["0000", "-2", "distractors"])
 def test_nobody_is_a_wrong_answer_and_never_a_query(tiny_model, tmp_path, nobody):
     names = "{person}_c{camera}s1_00100{shot}_00.jpg"
