@@ -114,7 +114,7 @@ def search(
     from reid_zoo.retrieval.labelling import list_files
 
     if html:
-        from reid_zoo.pages.results import check_page_name, write_results
+        from reid_zoo.pages.results import check_page_name, describe_filters, write_results
 
         check_page_name(html)
     opened, files = open_gallery(gallery, model), list_files(query, camera=camera, pattern=pattern)
@@ -141,7 +141,8 @@ def search(
     )
     results = results if pool else [found for position, found in enumerate(results) if position not in errors]
     if html:  # before printing, which a closed pipe ends
-        write_results(html, opened, readable[: len(results)], results, [*pooled, *errors.values()])
+        filters = describe_filters(in_camera, person, since, until, per_person, exact, fair)
+        write_results(html, opened, readable, results, [filters, *pooled, *errors.values()], bool(pool))
         note(f"Open {html.resolve()}")
     answers = list(zip(readable, results, strict=False))
     if as_json:

@@ -16,7 +16,7 @@ from reid_zoo.hub import download
 from reid_zoo.models.dinov2 import DinoV2, Tokens
 from reid_zoo.models.layers import Tensor, nested_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
-from reid_zoo.models.pretrained import DINOV2_BASE, DINOV2_SMALL
+from reid_zoo.models.pretrained import DINOV2_BASE, DINOV2_SMALL, RESNET18, RESNET34, RESNET50
 from reid_zoo.models.resnet import ResNet
 
 
@@ -39,9 +39,9 @@ class Design(Protocol):
 
 
 BACKBONES: dict[str, Design] = {
-    "resnet18": ResNet("timm/resnet18.tv_in1k", (2, 2, 2, 2), bottleneck=False),
-    "resnet34": ResNet("timm/resnet34.tv_in1k", (3, 4, 6, 3), bottleneck=False),
-    "resnet50": ResNet("timm/resnet50.tv_in1k", (3, 4, 6, 3), bottleneck=True),
+    "resnet18": ResNet(RESNET18, (2, 2, 2, 2), bottleneck=False),
+    "resnet34": ResNet(RESNET34, (3, 4, 6, 3), bottleneck=False),
+    "resnet50": ResNet(RESNET50, (3, 4, 6, 3), bottleneck=True),
     "dinov2_small": DinoV2(DINOV2_SMALL, width=384),
     "dinov2_base": DinoV2(DINOV2_BASE, width=768),
 }

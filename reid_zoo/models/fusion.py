@@ -21,7 +21,7 @@ _BODY_WEIGHT = 0.5  # at the start; the parts already hold much of what the body
 def build_fusion(
     backbone: Backbone | str | dict[str, Any] = "dinov2_small",
     partition: str | Iterable[Sequence[int]] = "overlap3",
-    input_size: Sequence[int] = (196, 98),
+    input_size: Sequence[int] = (182, 84),
     bits: int = 2048,
     pretrained: bool = True,
     name: str = "fusion",

@@ -25,8 +25,8 @@ PRESETS = {
         "dfbp", {"body_backbone": "resnet50", "part_backbone": "resnet50", "paper_input": True, "bits": None}
     ),
     "fusion": Preset("fusion"),
-    "fusion_fast": Preset("fusion", {"input_size": (140, 70)}),
-    "fusion_large": Preset("fusion", {"backbone": "dinov2_base"}),
+    "fusion_fast": Preset("fusion", {"input_size": (140, 56)}),
+    "fusion_large": Preset("fusion", {"backbone": "dinov2_base", "input_size": (196, 98)}),
 }
 
 

@@ -1,5 +1,8 @@
 """Where pretrained weights lie on the hub. Importing this file does not import Keras."""
 
+RESNET18 = "timm/resnet18.tv_in1k@bbd144b3e5565108aad885f145491d11bc6ce807"
+RESNET34 = "timm/resnet34.tv_in1k@1b7b21cca82ff974d341713f777bf740c2db38c4"
+RESNET50 = "timm/resnet50.tv_in1k@78f3ecfdb38e06d9b8397f662e7ab8fee96026fa"
 DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 DINOV2_BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
 

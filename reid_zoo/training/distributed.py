@@ -17,6 +17,7 @@ from reid_zoo.training.batches import Batch, View
 from reid_zoo.training.cpu_kernels import use_cpu_kernels
 from reid_zoo.training.data import TrainingData
 from reid_zoo.training.objective import Objective
+from reid_zoo.zoo.gpu import has_usable_gpu
 
 _COMPILED_STEPS = 60  # a shorter run would not win back the time that compiling takes
 
@@ -52,6 +53,8 @@ class TensorFlowRunner:
         self.replicas = int(self._strategy.num_replicas_in_sync)
         self.is_chief = bool(self._strategy.extended.should_checkpoint) if self.replicas > 1 else True
         self._device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+        if self._device == "CPU":
+            has_usable_gpu()  # says so if there is one that TensorFlow cannot use
         self.description = (
             f"TensorFlow {tf.__version__} on {self.replicas} {self._device} in {self.precision}"
         )

@@ -36,7 +36,7 @@ from reid_zoo.zoo.registry import load
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 60
 _STEPS_PER_READING = 10  # reading a loss waits for the device
-_BATCH_NORM_IMAGES = 1024
+_BATCH_NORM_IMAGES, _SMOOTHING_IMAGES = 1024, 16
 
 
 def train(
@@ -126,7 +126,7 @@ def train(
         "validation": scores,
         "trained_on": [entry for k, entry in enumerate(seen) if entry not in seen[:k]],
     }
-    model = Encoder.from_keras(network, card, int8)
+    model = Encoder.from_keras(network, card, int8, images=data.sample(1, _SMOOTHING_IMAGES)[0])
     if run:
         run.finish(model)
     return model

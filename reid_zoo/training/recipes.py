@@ -112,7 +112,7 @@ _PDH = Recipe(
 _FUSION = Recipe(
     "fusion",
     {"prototype": 1.0, "fused_triplet": 0.5, "code_prototype": 0.3},
-    epochs=12,
+    epochs=14,
     people_per_batch=16,
     images_per_person=3,
     learning_rate=6e-4,
@@ -122,7 +122,7 @@ _FUSION = Recipe(
     zoom=0.1,
     erase=0.0,
     patch_dropout=0.3,
-    small_size=[140, 70],
+    small_size=[140, 56],
     blend=0.3,
     held_out=0.05,
     validations=3,

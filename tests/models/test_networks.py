@@ -153,7 +153,7 @@ def test_each_model_has_its_own_input_size():
         reid_zoo.create(name, backbone="small", pretrained=False).input.shape[1:3]
         for name in ("fusion", "fusion_fast")
     ]
-    assert sizes == [(196, 98), (140, 70)]
+    assert sizes == [(182, 84), (140, 56)]
 
 
 def test_dropped_patches_leave_whole_rows_of_positioned_tokens():
