@@ -32,3 +32,9 @@ def market():
 def tiny_model():
     """A real Encoder of 256 bits that describes the colours of eight stripes. Its files are fixed."""
     return reid_zoo.load(Path(__file__).parent / "fixtures/tiny_model")
+
+
+@pytest.fixture
+def place(tmp_path):
+    """Where a new gallery can be made."""
+    return tmp_path / "site.gallery"

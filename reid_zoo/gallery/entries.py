@@ -1,7 +1,7 @@
 """What a gallery holds, and how a part of it is chosen."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import IntEnum
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.labels import clean
 from reid_zoo.errors import ReidError
 from reid_zoo.gallery.times import Time, from_seconds, to_seconds
@@ -18,6 +19,9 @@ from reid_zoo.zoo.interface import Labels
 
 Box = tuple[float, float, float, float]
 Ids = int | Iterable[int]
+
+NOBODY = 0  # stores give people and cameras numbers, and this one stands for none
+MAX_ID = 2**63 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +86,7 @@ class Record(NamedTuple):
     creator: Creator = Creator.ADD
     person_priority: Priority = Priority.MANUAL
     camera_priority: Priority = Priority.MANUAL
+    host: bytes | None = None  # the machine that `source` is on, in a gallery that several have shared
     crop: bytes | None = None  # a store reads it only on request
 
     @property
@@ -94,7 +99,7 @@ class Record(NamedTuple):
 
 
 class Filter:
-    """The entries that meet every condition given. `until` is exclusive.
+    """The entries that meet every condition given. `until` is exclusive, and so is `after`, an id.
 
     `expired_by` is like `until`, but an entry with no time counts from when it was added.
     """
@@ -108,23 +113,34 @@ class Filter:
         until: Time | None = None,
         expired_by: float | None = None,
         named_only: bool = False,
+        after: int | None = None,
     ) -> None:
         self.ids, self.people, self.cameras = _listed(ids), _names(people), _names(cameras)
         self.since, self.until = (None if time is None else to_seconds(time) for time in (since, until))
         self.expired_by, self.named_only = expired_by, named_only
-        for id in self.ids or ():
-            if not isinstance(id, Integral) or not 0 < int(id) < 2**63:
-                raise ReidError(f"{id!r} is no id; ids are whole numbers from 1, and names choose people")
+        self.ids = self.ids and list(map(_as_id, self.ids))
+        self.after = 0 if after in (None, 0) else _as_id(after)
 
     @property
     def allows_all(self) -> bool:
         conditions = (self.ids, self.people, self.cameras, self.since, self.until, self.expired_by)
-        return not self.named_only and all(condition is None for condition in conditions)
+        return not self.named_only and not self.after and all(condition is None for condition in conditions)
+
+    def camera_numbers(self, known: Mapping[int, str]) -> list[int]:
+        """Which of a store's cameras are wanted, however they are spelt."""
+        spellings = set(map(camera_name, self.cameras or ()))
+        return [number for number, name in known.items() if camera_name(name) in spellings]
 
 
 def as_name(label: str | None) -> str | None:
     """A person or camera as it is stored. A blank one is none."""
     return clean(label or "") or None
+
+
+def _as_id(id: Any) -> int:
+    if not isinstance(id, Integral) or not 0 < int(id) <= MAX_ID:
+        raise ReidError(f"{id!r} is no id; ids are whole numbers from 1, and names choose people")
+    return int(id)
 
 
 def _listed(values: Any) -> list[Any] | None:

@@ -14,8 +14,8 @@ def choose(transaction: Transaction, wanted: Filter) -> list[int]:
     if wanted.allows_all:
         raise ReidError("say which entries: by id, by person or, to remove them, by age")
     names = set(wanted.people or ())
-    if len(names) > 1 and (unknown := names - set(transaction.people(names))):
-        raise no_such_person(min(unknown), transaction.people())
+    if len(names) > 1 and (unknown := names - transaction.known_people(names)):
+        raise no_such_person(min(unknown), list(transaction.people()))
     return transaction.select(wanted).tolist()
 
 
@@ -40,6 +40,6 @@ def erase(transaction: Transaction, wanted: Filter, dry_run: bool) -> int:
         copies = transaction.with_files(indexed).items()
         chosen |= {id for id, record in copies if record.person_priority == Priority.GUESSED}
     if not dry_run:
-        transaction.set_tombstones(digests, erased=True)
+        transaction.set_erased(digests, erased=True)
         transaction.delete(chosen)
     return len(chosen)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -19,9 +19,11 @@ from reid_zoo.data.images import Images, ImageSource
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.gallery import pictures
-from reid_zoo.gallery.entries import Entry, Filter, Ids, Match, Priority, Record
+from reid_zoo.gallery.copying import copy_all
+from reid_zoo.gallery.entries import MAX_ID, Entry, Filter, Ids, Match, Priority, Record
 from reid_zoo.gallery.erasing import choose, erase
 from reid_zoo.gallery.export import export
+from reid_zoo.gallery.idempotency import Addition
 from reid_zoo.gallery.identification import Identification, Identifier, calibrate_entries
 from reid_zoo.gallery.indexing import Indexing, IndexReport
 from reid_zoo.gallery.pictures import OnError
@@ -30,6 +32,7 @@ from reid_zoo.gallery.sqlite.file import SQLiteStore
 from reid_zoo.gallery.store import Header, Store, Transaction
 from reid_zoo.gallery.times import Time, Times, expiry
 from reid_zoo.hamming.distances import as_codes, check_count
+from reid_zoo.locks import fork_safe_lock
 from reid_zoo.retrieval.calibration import FALSE_MATCH_RATE, Calibration
 from reid_zoo.retrieval.frames import crop_boxes
 from reid_zoo.retrieval.identity import calibrate_on, calibration_of, check_threshold, why_uncalibrated
@@ -49,10 +52,16 @@ class ModelChangedError(ReidError):
     """The gallery was re-encoded, so codes of its former model do not fit it."""
 
 
+class NoSuchEntryError(ReidError):
+    """The gallery has no entry with this id."""
+
+
 class Gallery:
     """People's codes and labels, stored with a copy of the model that made them.
 
-    Any number of threads and processes may use a gallery at once.
+    Any number of threads and processes may use a gallery at once. If another one re-encodes it, this object
+    carries on with the new model. It refuses only what the caller made for the former model: codes, a
+    calibration or a threshold.
 
     Args:
         path: The gallery's file.
@@ -79,41 +88,55 @@ class Gallery:
         keep_crops: bool = False,
         timeout: float = 120,
     ) -> None:
-        def first_model() -> ImageEncoder:
-            nonlocal model
-            model = as_encoder(DEFAULT_MODEL if model is None else model)
-            return model
-
-        self._store: Store = SQLiteStore(path, first_model if create else None, timeout)
-        self.path, self.keep_crops = self._store.location, keep_crops
-        with self._store.transaction() as transaction:
-            header = transaction.header()
-        self._fingerprint = header.fingerprint
-        self._models: dict[str, ImageEncoder] = {}  # by fingerprint, so that one assignment changes both
+        self._store: Store = SQLiteStore(path, timeout)
+        self._timeout = timeout
+        self.path, self.keep_crops, self._created = self._store.location, keep_crops, False
+        if not self._store.exists():
+            if not create:
+                name = path if isinstance(self.path, Path) else self.path
+                raise ReidError(
+                    f"there is no gallery {name}; make one: reid-zoo index IMAGES --gallery {name}"
+                )
+            model = first = as_encoder(DEFAULT_MODEL if model is None else model)
+            self._created = self._store.create(lambda transaction: transaction.set_model(first))
+        header = self._header()
+        self._fingerprint = self._latest = header.fingerprint  # as the caller knows it, and as last seen
+        self._models: dict[str, ImageEncoder] = {}  # by fingerprint
+        self._loading = fork_safe_lock()
         is_own_name = (
             header.has_copy and model == header.model and not Path(header.model, "config.json").exists()
         )
         if model is not None and not is_own_name:
             encoder = as_encoder(model)
-            self._check_fingerprint(encoder.fingerprint)
+            self._check_fingerprint(encoder.fingerprint, header)
             self._models[encoder.fingerprint] = encoder
 
     @property
     def model(self) -> ImageEncoder:
-        """The encoder that was given, or else the gallery's own copy."""
-        if (model := self._models.get(self._fingerprint)) is not None:
+        """The encoder that was given, or else the gallery's own copy, as of the latest call."""
+        if (model := self._models.get(self._latest)) is not None:
             return model
-        with self._transaction() as transaction:
-            files, header = transaction.model_files(), transaction.header()
-        if not files:
-            raise ReidError(
-                f"{self.path} has no copy of the served model {header.model}; give that model again (--model)"
-            )
-        return self._models.setdefault(header.fingerprint, Encoder(files, f"the model in {self.path}"))
+        with self._loading:
+            with self._transaction() as transaction:
+                header = transaction.header()
+                if (model := self._models.get(header.fingerprint)) is not None:
+                    return model
+                files = transaction.model_files()
+            if not files:
+                raise ReidError(
+                    f"{self.path} has no copy of the served model {header.model}; "
+                    "give that model again (--model)"
+                )
+            self._models = {header.fingerprint: (model := Encoder(files, f"the model in {self.path}"))}
+        return model
 
     @property
     def fingerprint(self) -> str:
-        """That of the model which made the codes."""
+        """That of the model which the gallery had when this object opened it, or last re-encoded it.
+
+        It does not follow another process's re-encoding, so that it never vouches for a former model's codes.
+        `model.fingerprint` does.
+        """
         return self._fingerprint
 
     def __len__(self) -> int:
@@ -134,11 +157,13 @@ class Gallery:
 
     def discard_if_new(self) -> None:
         """Delete the gallery if this object created it and no entry was ever added, as after a failure."""
-        if self._store.created:
+        if self._created:
             self._store.discard_if_unused()
 
-    def preload(self) -> None:
-        """Load the codes into memory now, which otherwise the second search does."""
+    def preload(self, exact: bool = True) -> None:
+        """Prepare now what searches with this `exact` would otherwise prepare when they first need it."""
+        if not exact:
+            self._store.prepare_shortlists()
         with self._transaction() as transaction:
             transaction.preload()
 
@@ -153,6 +178,7 @@ class Gallery:
         source: Labels = None,
         bgr: bool = False,
         xywh: bool = False,
+        key: str | None = None,
     ) -> list[int]:
         """Add all of these crops or none. Each label is one for all the images or one for each.
 
@@ -165,16 +191,19 @@ class Gallery:
             source: A description of an image that is no file.
             bgr: Whether arrays have OpenCV's channel order.
             xywh: Whether boxes are left, top, width, height.
+            key: An idempotency key, such as a UUID. If any process has added with it before, nothing is
+                added and the ids of that add are returned, even if those entries were erased since.
 
         Returns:
             The new entries' ids.
 
         Raises:
             ImageError: If an image cannot be read.
+            KeyReusedError: If `key` was used for other images, people, cameras or boxes.
         """
         crops, cameras = list_crops(images, camera, bgr)
         records = pictures.new_records(len(crops), person, cameras, time, box, source, xywh)
-        return self._add(pictures.with_pictures(records, crops, self.keep_crops), crops)
+        return self._add(pictures.with_pictures(records, crops, self.keep_crops), crops, key)
 
     def add_frame(
         self,
@@ -187,6 +216,7 @@ class Gallery:
         xywh: bool = False,
         time: Times = None,
         source: Labels = None,
+        key: str | None = None,
     ) -> list[int | None]:
         """Add what lies in each box of a frame. Boxes are as for `crop_boxes`, and the rest as for `add`.
 
@@ -200,7 +230,7 @@ class Gallery:
         )
         records = [record for record, crop in zip(labelled, cut, strict=True) if crop is not None]
         crops = [crop for crop in cut if crop is not None]
-        ids = iter(self._add(pictures.with_pictures(records, crops, self.keep_crops, frame), crops))
+        ids = iter(self._add(pictures.with_pictures(records, crops, self.keep_crops, frame), crops, key))
         return [None if crop is None else next(ids) for crop in cut]
 
     def add_codes(
@@ -214,17 +244,19 @@ class Gallery:
         box: ArrayLike | None = None,
         source: Labels = None,
         xywh: bool = False,
+        key: str | None = None,
     ) -> list[int]:
         """Add codes that were made elsewhere, with labels as for `add`, and return their ids.
 
         Raises:
             ReidError: If `fingerprint`, that of the model which made the codes, is not the gallery's.
         """
-        self._check_fingerprint(str(fingerprint))
-        codes = as_codes(codes, self._header().bits)
+        self._check_fingerprint(str(fingerprint), header := self._header())
+        codes = as_codes(codes, header.bits)
         records = pictures.new_records(len(codes), person, camera, time, box, source, xywh)
+        addition = Addition(records, codes, key)
         with self._transaction(True, str(fingerprint)) as transaction:
-            return transaction.insert(records, codes)
+            return addition.store(transaction, codes)
 
     def index(
         self,
@@ -325,6 +357,7 @@ class Gallery:
         per_person: bool = False,
         exact: bool = True,
         fair: bool = True,
+        fingerprint: str | None = None,
     ) -> list[list[Match]]:
         """Find the entries nearest to each code. Filters apply before the top k.
 
@@ -339,19 +372,45 @@ class Gallery:
             exact: False rescores a shortlist, which is faster but can miss a neighbour.
             fair: Whether to allow for how near each camera's entries lie to the query as a whole.
                 False ranks by `distance` alone.
+            fingerprint: That of the model which made the codes. By default it is `self.fingerprint`.
 
         Returns:
             For each code its matches, best first.
+
+        Raises:
+            ModelChangedError: If the gallery now holds the codes of another model.
         """
         filters: dict[str, Any] = {"cameras": cameras, "people": people, "since": since, "until": until}
-        return self._search(self._fingerprint, codes, k, per_person, exact, fair, **filters)
+        return self._search(fingerprint or self._fingerprint, codes, k, per_person, exact, fair, **filters)
+
+    def similar(self, id: int, k: int = 10, **options: Any) -> list[Match]:
+        """Search with an entry's stored code, which needs neither its picture nor the model.
+
+        Args:
+            id: The entry.
+            k: How many entries to find.
+            **options: The filters and choices of `search_codes`.
+
+        Returns:
+            The matches, best first. The entry itself is among them, at distance 0, if it passes the filters.
+
+        Raises:
+            NoSuchEntryError: If there is no such entry.
+        """
+        while True:
+            with self._transaction() as transaction:
+                if not len(ids := transaction.select(Filter([id]))):
+                    raise NoSuchEntryError(f"there is no entry {id}; see `reid-zoo gallery list`")
+                code, fingerprint = transaction.codes(ids), transaction.header().fingerprint
+            with suppress(ModelChangedError):
+                return self._search(fingerprint, code, k, **options)[0]
 
     @property
     def calibration(self) -> Calibration | None:
         """The gallery's own, which starts as that of its model."""
         if stored := self._header().calibration:
             return Calibration.from_dict(stored)
-        given = self._models.get(self._fingerprint)  # it may have been calibrated since the copy was made
+        given = self._models.get(self._latest)  # it may have been calibrated since the copy was made
         return None if given is None else calibration_of(given)
 
     @calibration.setter
@@ -377,13 +436,13 @@ class Gallery:
         Raises:
             ReidError: If there are too few labelled people.
         """
-        fingerprint = self._fingerprint
+        with self._transaction() as transaction:
+            fingerprint = transaction.header().fingerprint
+            if data is None:
+                source = f"the entries of {self.path.name}"
+                calibration = calibrate_entries(transaction, false_match_rate, source)
         if data is not None:
             calibration = calibrate_on(self.model, data, false_match_rate, pattern)
-        else:
-            with self._transaction() as transaction:
-                source = f"the entries of {Path(self.path).name}"
-                calibration = calibrate_entries(transaction, false_match_rate, source)
         self._set_calibration(calibration, fingerprint)
         return calibration
 
@@ -430,6 +489,8 @@ class Gallery:
 
         def identify_with(model: ImageEncoder) -> list[Identification]:
             calibration, writes = self.calibration, enrol or update
+            if threshold is not None and model.fingerprint != self._fingerprint:
+                raise self._model_changed()
             decide = Identifier(calibration, check_threshold(threshold, model.bits), enrol, update)
             if enrol and not decide.can_decide(cameras):
                 raise ReidError(f"cannot tell strangers to enrol: {why_uncalibrated(calibration)}")
@@ -449,20 +510,64 @@ class Gallery:
 
         return self._with_model(identify_with)
 
-    def entries(self, ids: Ids | None = None, limit: int | None = None, **filters: Any) -> list[Entry]:
-        """The entries in the order of adding, chosen by `ids`, `people`, `cameras`, `since` and `until`."""
-        with self._transaction() as transaction:
-            return transaction.entries(transaction.select(Filter(ids, **filters), limit))
+    def entries(
+        self, ids: Ids | None = None, limit: int | None = None, *, after: int | None = None, **filters: Any
+    ) -> list[Entry]:
+        """List entries in the order of adding.
 
-    def people(self) -> list[str]:
-        """The names of the people who have entries, sorted."""
+        Args:
+            ids: Only these entries.
+            limit: The most to return.
+            after: Only entries with a higher id. For the next page, give the last id of this one.
+            **filters: `people`, `cameras`, `since` and `until`, as for `search_codes`.
+
+        Returns:
+            The entries. Pages neither repeat nor skip any, whatever is added or erased between them.
+        """
         with self._transaction() as transaction:
-            return transaction.people()
+            return transaction.entries(transaction.select(Filter(ids, after=after, **filters), _count(limit)))
+
+    def people(self, limit: int | None = None, *, after: str | None = None) -> list[str]:
+        """The names of the people who have entries, sorted. The arguments are as for `entry_counts`."""
+        return list(self.entry_counts(limit, after=after))
+
+    def entry_counts(self, limit: int | None = None, *, after: str | None = None) -> dict[str, int]:
+        """List people with their numbers of entries.
+
+        Args:
+            limit: The most people to return.
+            after: Only names that sort after this. For the next page, give the last name of this one.
+
+        Returns:
+            Each name's number of entries, with the names sorted.
+        """
+        with self._transaction() as transaction:
+            return transaction.people(_count(limit), after or "")
+
+    def sightings(
+        self, person: Label, limit: int | None = None, offset: int = 0, **filters: Any
+    ) -> list[Entry]:
+        """List where and when one person was seen.
+
+        Args:
+            person: Their name.
+            limit: The most entries to return.
+            offset: How many to pass over first.
+            **filters: `cameras`, `since` and `until`, as for `search_codes`.
+
+        Returns:
+            Their entries, earliest first, and then those with no time. An unknown name has none.
+        """
+        wanted, page = Filter(people=[person], **filters), slice(_count(offset, "offset"), None)
+        with self._transaction() as transaction:
+            ids = transaction.select(wanted, by_time=True)[page][: _count(limit)].tolist()
+            records = transaction.records(ids)
+        return [records[id].entry(id) for id in ids]
 
     def picture(self, id: int) -> ImageSource | None:
         """An entry's kept crop, or its file if that is still as it was."""
         with self._transaction() as transaction:
-            records = transaction.records([int(id)], crops=True)
+            records = transaction.records([int(id)] if 0 < int(id) <= MAX_ID else [], crops=True)
         try:
             return pictures.recover(records.get(int(id), Record()))
         except ImageError:
@@ -470,12 +575,12 @@ class Gallery:
 
     def info(self) -> dict[str, Any]:
         """The gallery's model, size, counts of labels and calibration."""
-        calibration = self.calibration
+        calibration, size = self.calibration, self._store.size_in_bytes()
         with self._transaction() as transaction:
             header = transaction.header()
             return {
                 "path": str(self.path),
-                "bytes": self._store.size_in_bytes(),
+                "bytes": size,
                 **{key: getattr(header, key) for key in ("model", "bits", "fingerprint", "has_copy")},
                 "entries": header.size,
                 **transaction.summary(),
@@ -549,19 +654,13 @@ class Gallery:
         Raises:
             ReencodeError: If an entry has no picture and may not be dropped. Nothing is changed then.
         """
-        encoder, former = as_encoder(model), self._fingerprint
+        encoder = as_encoder(model)
         job = Reencoding(encoder, drop_missing)
         job.prepare(self._transaction)
-        try:
-            with self._transaction(True, former) as transaction:
-                lost = job.swap(transaction)
-                # Before the commit, so that no thread finds the new codes and the former model.
-                self._models[encoder.fingerprint], self._fingerprint = encoder, encoder.fingerprint
-        except ModelChangedError:
-            raise
-        except BaseException:
-            self._fingerprint = former
-            raise
+        with self._transaction(write=True) as transaction:
+            lost = job.swap(transaction)
+            self._models[encoder.fingerprint] = encoder  # before the commit lets other threads look for it
+        self._fingerprint = self._latest = encoder.fingerprint
         self._models = {encoder.fingerprint: encoder}
         self.close()
         return lost
@@ -573,40 +672,80 @@ class Gallery:
         with self._transaction() as transaction:
             return export(transaction, path)
 
+    def copy(self, to: StrPath) -> "Gallery":
+        """Copy the whole gallery as it is at one moment, all or nothing.
+
+        The copy has the same ids, labels, ages, crops, model and calibration. It knows the same erased
+        pictures and idempotency keys.
+
+        Args:
+            to: A file or a `postgresql://` URL at which there is no gallery yet.
+
+        Returns:
+            The copy, opened.
+
+        Raises:
+            ReidError: If there is a gallery already.
+
+        Example:
+            >>> shared = Gallery("site.gallery").copy("postgresql://reid@db/site")
+        """
+
+        def fill(target: Transaction) -> None:
+            with self._transaction() as source:
+                copy_all(source, target)
+
+        store = SQLiteStore(to, self._timeout)
+        if store.exists() or not store.create(fill):
+            raise ReidError(f"nothing was copied: {store.location} already exists; choose another name")
+        return Gallery(store.location, create=False, keep_crops=self.keep_crops, timeout=self._timeout)
+
     @contextmanager
     def _transaction(self, write: bool = False, fingerprint: str | None = None) -> Iterator[Transaction]:
-        """A transaction on the codes of the model with this fingerprint, by default this object's."""
+        """A transaction, which with a fingerprint is only on the codes of that model."""
         with self._store.transaction(write) as transaction:
-            if transaction.header().fingerprint != (fingerprint or self._fingerprint):
-                raise ModelChangedError(f"{self.path} was re-encoded for another model; open it again")
+            self._latest = found = transaction.header().fingerprint
+            if fingerprint not in (None, found):
+                raise self._model_changed()
             yield transaction
 
+    def _model_changed(self) -> ModelChangedError:
+        return ModelChangedError(
+            f"{self.path} was re-encoded, so codes and thresholds for its former model do not fit; "
+            "open it again and use its `model`"
+        )
+
     def _with_model(self, job: Callable[[ImageEncoder], Result]) -> Result:
-        """Run a job that encodes, and run it again if another thread re-encodes the gallery meanwhile."""
+        """Run a job that encodes, and run it again if the gallery was re-encoded before it could finish."""
         while True:
             model = self.model
             try:
                 return job(model)
             except ModelChangedError:
-                if model.fingerprint == self._fingerprint:
+                if model.fingerprint == self._header().fingerprint:
                     raise
 
     def _header(self) -> Header:
         with self._transaction() as transaction:
             return transaction.header()
 
-    def _check_fingerprint(self, fingerprint: str) -> None:
-        if fingerprint != self._fingerprint:
-            raise ReidError(
-                f"{self.path} holds codes of {self._header().model} ({self._fingerprint[:12]}), not of this "
-                f"model ({fingerprint[:12]}); leave it out, or move to it with `reid-zoo gallery reencode`"
-            )
+    def _check_fingerprint(self, fingerprint: str, header: Header) -> None:
+        if fingerprint == header.fingerprint:
+            return
+        if fingerprint == self._fingerprint:
+            raise self._model_changed()
+        raise ReidError(
+            f"{self.path} holds codes of {header.model} ({header.fingerprint[:12]}), not of this model "
+            f"({fingerprint[:12]}); leave it out, or move to it with `reid-zoo gallery reencode`"
+        )
 
-    def _add(self, records: Sequence[Record], crops: Sequence[ImageSource]) -> list[int]:
+    def _add(self, records: Sequence[Record], crops: Sequence[ImageSource], key: str | None) -> list[int]:
+        addition = Addition(records, crops, key)
+
         def add_with(model: ImageEncoder) -> list[int]:
             codes = model.encode(crops, camera=[record.camera for record in records])
             with self._transaction(True, model.fingerprint) as transaction:
-                return transaction.insert(records, codes)
+                return addition.store(transaction, codes)
 
         return self._with_model(add_with)
 
@@ -622,6 +761,8 @@ class Gallery:
     ) -> list[list[Match]]:
         queries: Codes = as_codes(codes)
         k, wanted, results = check_count(k, "k"), Filter(**filters), []
+        if not exact:
+            self._store.prepare_shortlists()
         for start in range(0, len(queries), _QUERIES_PER_TRANSACTION):
             with self._transaction(False, fingerprint) as transaction:
                 batch = as_codes(queries[start : start + _QUERIES_PER_TRANSACTION], transaction.header().bits)
@@ -631,4 +772,10 @@ class Gallery:
     def _set_calibration(self, calibration: Calibration, fingerprint: str) -> None:
         with self._transaction(True, fingerprint) as transaction:
             calibration.check_bits(transaction.header().bits)
-            transaction.set_calibration(calibration.to_dict())
+            transaction.set_meta(calibration=calibration.to_dict())
+
+
+def _count(value: int | None, name: str = "limit") -> int | None:
+    if value is not None and not (isinstance(value, int | np.integer) and value >= 0):
+        raise ReidError(f"{name} must be a whole number of 0 or more, not {value!r}")
+    return None if value is None else min(int(value), MAX_ID)

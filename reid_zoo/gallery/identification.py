@@ -1,7 +1,8 @@
 """Which of a gallery's people a query shows, and fitting the thresholds for that on its own entries."""
 
 import uuid
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from reid_zoo.codes import Codes
 from reid_zoo.gallery.entries import Filter, Match, Record
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.retrieval.calibration import Calibration, calibrate, sample_people
-from reid_zoo.retrieval.templates import POOLED, condition_of, pool_template, template_distances
+from reid_zoo.retrieval.templates import POOLED, condition_of, pool_template, spread, template_distances
 
 _CANDIDATES = 16  # the people whose entries rank best are compared by template
 _CONFIDENT_PEOPLE = 10  # a confident match would still be one in a gallery this many times as large
@@ -95,7 +96,7 @@ class Identifier:
         means, per_camera = (fitted.means, fitted.per_camera) if fitted else ({}, POOLED)
         query = pool_template(zip(cameras, codes[:, None], strict=True), means, per_camera)
         people, candidates = transaction.count_people(), []
-        for name, sightings in transaction.template_codes(nearest, per_camera).items():
+        for name, sightings in _template_codes(transaction, nearest, per_camera).items():
             person, match = pool_template(sightings.items(), means, per_camera), nearest[name]
             # A picture that the gallery holds is its person's, however unlike their other pictures.
             distance = int(template_distances(query.vector, person.vector)) if match.distance else 0
@@ -109,12 +110,24 @@ class Identifier:
         return sorted(candidates, key=lambda c: (not c.matches, c.distance / max(c.threshold or 1, 1)))
 
 
+def _template_codes(
+    transaction: Transaction, people: Collection[str], per_camera: int
+) -> dict[str, dict[str | None, Codes]]:
+    """Each person's codes by camera. Templates are never stored, so they follow relabelling and erasing."""
+    sightings, codes_of = transaction.sightings(people)
+    picked = [spread(entries, per_camera) for entries in sightings.values()]
+    codes, done = codes_of(np.concatenate([np.empty(0, np.intp), *picked])), 0
+    found: dict[str, dict[str | None, Codes]] = defaultdict(dict)
+    for (person, camera), entries in zip(sightings, picked, strict=True):
+        found[person][camera] = codes[done : (done := done + len(entries))]
+    return found
+
+
 def calibrate_entries(transaction: Transaction, false_match_rate: float, source: str) -> Calibration:
     """Calibrate on the entries that have a person."""
     ids, people = transaction.people_of_entries()
     ids = ids[np.sort(np.concatenate(sample_people(people)))]
-    codes = np.concatenate([codes[np.isin(held, ids)] for held, codes in transaction.scan()])
-    entries = transaction.entries(ids)
+    codes, entries = transaction.codes(ids), transaction.entries(ids)
     names = [f"entry {entry.id}" + (f" ({entry.source})" if entry.source else "") for entry in entries]
     cameras = [entry.camera for entry in entries]
     return calibrate(codes, [entry.person for entry in entries], cameras, false_match_rate, source, names)

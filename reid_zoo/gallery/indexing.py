@@ -20,7 +20,7 @@ from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.images import as_file
 from reid_zoo.errors import ImageError
 from reid_zoo.gallery.entries import Creator, Priority, Record, as_name
-from reid_zoo.gallery.pictures import digest_of, is_intact, locate
+from reid_zoo.gallery.pictures import digest_of, is_intact, locate, this_host
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.gallery.times import Time, to_seconds
 from reid_zoo.progress import track
@@ -132,7 +132,8 @@ class Indexing:
         overwritten = defaultdict(list)
         for id, record in known.items():
             by_digest[record.digest][id] = record
-            if record.creator == Creator.INDEX and record.digest not in self._pictures:
+            is_indexed_here = record.creator == Creator.INDEX and record.host in (None, this_host())
+            if is_indexed_here and record.digest not in self._pictures:
                 overwritten[record.source].append(id)
         plans = []
         for picture in pictures:
@@ -161,7 +162,7 @@ class Indexing:
     def _revised(self, record: Record, picture: _Picture) -> Record:
         """The record with what this run says about its picture."""
         if record.source not in picture.files and not is_intact(record.source, record.digest):
-            record = record._replace(source=next(iter(picture.files)))
+            record = record._replace(source=next(iter(picture.files)), host=None)
         if record.creator != Creator.INDEX:
             return record
         person, person_priority = self._label(record, picture, "person")
@@ -234,4 +235,4 @@ class Indexing:
         transaction.insert(new, np.array(new_codes))
         transaction.delete([id for plan in plans for id in plan.outdated])
         if self._restore:
-            transaction.set_tombstones([record.digest for record in new if record.digest], erased=False)
+            transaction.set_erased([record.digest for record in new if record.digest], erased=False)

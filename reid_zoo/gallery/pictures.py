@@ -4,7 +4,9 @@ import hashlib
 import logging
 import math
 import os
+import socket
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,14 @@ OnError = Callable[[int, ImageError], None]
 def locate(path: StrPath, resolve: Callable[[Path], Path] = Path.resolve) -> str:
     """One name for a file, however its folder was reached. A linked file keeps its own name."""
     return str(resolve((file := Path(path)).parent) / file.name)
+
+
+@cache
+def this_host() -> bytes:
+    """Tells this machine's files from those that other machines have under the same paths."""
+    machine_id = Path("/etc/machine-id")  # for cameras' computers, which often keep one default name
+    name = os.fsencode(socket.gethostname()) + (machine_id.read_bytes() if machine_id.is_file() else b"")
+    return hashlib.sha256(name).digest()[:8]
 
 
 def digest_of(path: StrPath) -> bytes:

@@ -1,18 +1,30 @@
-"""The interface between a gallery and the database that holds it."""
+"""The interface between a gallery and the database that holds it, with what every store does alike."""
 
+import hashlib
+import json
+import time
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
+from reid_zoo.errors import ReidError
 from reid_zoo.gallery.entries import Entry, Filter, Match, Record
 from reid_zoo.zoo.interface import ImageEncoder
 
 IdArray = NDArray[np.int64]
+Sightings = dict[tuple[str, str | None], NDArray[Any]]
+"""For each person and camera, numbers that stand for their entries, in order of id."""
+
+
+class StoreError(ReidError):
+    """The file or the server cannot be used just now, whatever the request."""
 
 
 class Header(NamedTuple):
@@ -24,22 +36,42 @@ class Header(NamedTuple):
     size: int
 
 
+class Receipt(NamedTuple):
+    """What is remembered of an add that had an idempotency key: two salted hashes, and the ids it gave."""
+
+    key: int
+    request: int
+    first_id: int
+    entries: int
+
+
 class Transaction(ABC):
     """One consistent view of a gallery. All that it writes is durable when it ends, or else none of it is."""
 
     @abstractmethod
-    def header(self) -> Header: ...
+    def read_meta(self) -> Iterable[tuple[str, str]]:
+        """The keys and JSON texts of `meta`."""
+
+    @abstractmethod
+    def write_meta(self, rows: Sequence[tuple[str, str]]) -> None: ...
 
     @abstractmethod
     def model_files(self) -> dict[str, bytes]: ...
+
+    @abstractmethod
+    def set_model_files(self, files: Mapping[str, bytes]) -> None: ...
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:
         """The counts of `people`, `unlabelled`, `crops` and each of `cameras`; `first_time`, `last_time`."""
 
     @abstractmethod
-    def people(self, among: Iterable[str] | None = None) -> list[str]:
-        """The names that have entries."""
+    def people(self, limit: int | None = None, after: str = "") -> dict[str, int]:
+        """The names that sort after this one, in order, each with its number of entries."""
+
+    @abstractmethod
+    def known_people(self, names: Collection[str]) -> set[str]:
+        """Those of the names that have entries."""
 
     @abstractmethod
     def count_people(self) -> int: ...
@@ -49,20 +81,24 @@ class Transaction(ABC):
         """The ids of the entries that have a person, in order, and for each a number that stands for them."""
 
     @abstractmethod
-    def select(self, wanted: Filter, limit: int | None = None) -> IdArray:
-        """The ids that pass the filter, in order."""
+    def select(self, wanted: Filter, limit: int | None = None, by_time: bool = False) -> IdArray:
+        """The ids that pass the filter, in order. `by_time` orders by time first, and no time comes last."""
 
     @abstractmethod
     def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, Record]:
         """The records of those ids that exist, in order of id."""
 
     @abstractmethod
-    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
-        """The records whose picture is a whole file with one of these digests or paths, in order of id."""
+    def codes(self, ids: IdArray) -> Codes:
+        """The codes of these ids, which must exist, in the order given."""
 
     @abstractmethod
-    def erased(self, digests: Iterable[bytes]) -> set[bytes]:
-        """Those of the digests that have a tombstone."""
+    def times_added(self, ids: IdArray) -> NDArray[np.float64]:
+        """When these entries were added, in Unix seconds and in order of id."""
+
+    @abstractmethod
+    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
+        """The records whose picture is a whole file with one of these digests or paths, in order of id."""
 
     @abstractmethod
     def scan(self) -> Iterator[tuple[IdArray, Codes]]:
@@ -72,25 +108,22 @@ class Transaction(ABC):
     def search(
         self, codes: Codes, k: int, wanted: Filter, per_person: bool, exact: bool, fair: bool
     ) -> list[list[Match]]:
-        """The best k matches of each code, with ties by id.
+        """The best k matches of each code, as `ranking.rank` chooses them.
 
-        `fair` ranks by a `FairRanking` of all entries, whatever the filter, with copies of the code first.
+        `fair` ranks by a `FairRanking` of all entries, whatever the filter.
         """
 
     @abstractmethod
-    def template_codes(self, people: Iterable[str], per_camera: int) -> dict[str, dict[str | None, Codes]]:
-        """Each of these people's codes by camera: those of the entries that `templates.spread` picks.
-
-        Templates are pooled from these when needed and never stored, so they follow relabelling and erasing.
-        """
+    def sightings(self, people: Collection[str]) -> tuple[Sightings, Callable[[NDArray[Any]], Codes]]:
+        """These people's entries, in groups ordered by their first id, and a function to get their codes."""
 
     @abstractmethod
     def preload(self) -> None:
         """Prepare for quick searches."""
 
     @abstractmethod
-    def insert(self, records: Sequence[Record], codes: Codes) -> list[int]:
-        """Add entries under new ids."""
+    def append(self, records: Mapping[int, Record], codes: Codes, added: NDArray[np.float64]) -> None:
+        """Store entries under ids above all that are held, with the times of their adding."""
 
     @abstractmethod
     def update(self, records: Mapping[int, Record]) -> None:
@@ -105,25 +138,83 @@ class Transaction(ABC):
         """Erase entries with all that is known of them."""
 
     @abstractmethod
-    def set_tombstones(self, digests: Iterable[bytes], erased: bool) -> None:
-        """Remember that these pictures were erased, or forget it."""
+    def tombstones(self, among: Collection[int] | None = None) -> Iterable[int]:
+        """The hashes of erased pictures."""
 
     @abstractmethod
+    def set_tombstones(self, hashes: Iterable[int], erased: bool) -> None: ...
+
+    @abstractmethod
+    def receipts(self, key: int | None = None) -> Iterable[Receipt]:
+        """The receipt with this key, if there is one, or else all."""
+
+    @abstractmethod
+    def add_receipts(self, receipts: Iterable[Receipt]) -> None: ...
+
+    @cached_property
+    def meta(self) -> dict[str, Any]:
+        """The header's fields, `last_id`, `salt` and `revision`."""
+        return {key: json.loads(text) for key, text in self.read_meta()}
+
+    def set_meta(self, **values: Any) -> None:
+        self.meta.update(values)
+        self.write_meta([(key, json.dumps(value)) for key, value in values.items()])
+
+    def start_empty(self, last_id: int = 0) -> None:
+        self.set_meta(size=0, last_id=last_id, salt=uuid.uuid4().hex)
+
+    def revise(self) -> None:
+        """Mark whatever any process holds in memory as out of date."""
+        self.set_meta(revision=uuid.uuid4().hex)
+
+    def header(self) -> Header:
+        return Header(*(self.meta[key] for key in Header._fields))
+
     def set_model(self, model: ImageEncoder) -> None:
         """Record the model, with a copy unless it is behind a server, and the calibration on its card."""
+        self.set_model_files(getattr(model, "files", dict)())
+        self.set_meta(model=model.name, bits=model.bits, fingerprint=model.fingerprint)
+        self.set_meta(calibration=model.card.get("calibration"), has_copy=hasattr(model, "files"))
+        self.revise()
 
-    @abstractmethod
-    def set_calibration(self, calibration: dict[str, Any]) -> None: ...
+    def insert(self, records: Sequence[Record], codes: Codes) -> list[int]:
+        """Add entries under new ids, which are consecutive."""
+        first = self.meta["last_id"] + 1
+        ids = list(range(first, first + len(records)))
+        if ids:
+            self.append(dict(zip(ids, records, strict=True)), codes, np.full(len(ids), time.time()))
+            self.set_meta(last_id=ids[-1])
+        return ids
 
     def entries(self, ids: Iterable[int]) -> list[Entry]:
         return [record.entry(id) for id, record in self.records(ids).items()]
+
+    def hash(self, content: bytes, size: int = 8) -> int:
+        """A number of `size` bytes that cannot be read back, and is another in every other gallery."""
+        digest = hashlib.blake2b(content, digest_size=size, key=self.meta["salt"].encode()).digest()
+        return int.from_bytes(digest, signed=True)
+
+    def erased(self, digests: Iterable[bytes]) -> set[bytes]:
+        """Those of the digests that have a tombstone."""
+        by_hash = {self.hash(digest): digest for digest in digests}
+        return {by_hash[found] for found in self.tombstones(by_hash)}
+
+    def set_erased(self, digests: Iterable[bytes], erased: bool) -> None:
+        """Remember that these pictures were erased, or forget it."""
+        self.set_tombstones(map(self.hash, digests), erased)
 
 
 class Store(ABC):
     """A gallery's database, which any number of threads and processes may use at once."""
 
-    location: Any  # what users call it by; it is safe to print
-    created: bool  # by opening this object
+    location: Any  # opens the gallery again, has a short `name`, and is safe to print
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def create(self, fill: Callable[[Transaction], None]) -> bool:
+        """Make the gallery and `fill` it, all or nothing. Returns False if another process was first."""
 
     @abstractmethod
     def transaction(self, write: bool = False) -> AbstractContextManager[Transaction]:
@@ -139,3 +230,15 @@ class Store(ABC):
     @abstractmethod
     def discard_if_unused(self) -> None:
         """Delete the gallery if nothing was ever stored in it."""
+
+    def prepare_shortlists(self) -> None:  # noqa: B027
+        """Build what searches with `exact=False` need, for a store in which they need anything."""
+
+
+def encode_text(text: str) -> bytes:
+    """Names and sources are stored as bytes, because they may hold NUL or a file name that is not UTF-8."""
+    return text.encode(errors="surrogatepass")
+
+
+def decode_text(blob: bytes) -> str:
+    return blob.decode(errors="surrogatepass")

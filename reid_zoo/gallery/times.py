@@ -41,6 +41,12 @@ def from_seconds(seconds: float) -> datetime | None:
     return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
 
 
+def time_span(first: float | None, last: float | None) -> dict[str, str | None]:
+    """The earliest and latest time of a gallery's entries, as `info` gives them."""
+    ends = {"first_time": first, "last_time": last}
+    return {name: None if seconds is None else str(from_seconds(seconds)) for name, seconds in ends.items()}
+
+
 def seconds_per_image(times: Times, count: int) -> list[float]:
     """From one time for all or one for each. None, and the NaN and NaT of a table, give NaN."""
 

@@ -99,12 +99,3 @@ def _unpack(pack: bytes) -> dict[int, bytes]:
     ids, ends, start = _layout(pack)
     edges = [start, *(ends + start).tolist()]
     return {id: pack[edges[place] : edges[place + 1]] for place, id in enumerate(ids.tolist())}
-
-
-def encode_text(text: str) -> bytes:
-    """Names and sources are stored as blobs, because a file's name need not be valid UTF-8."""
-    return text.encode(errors="surrogatepass")
-
-
-def decode_text(blob: bytes) -> str:
-    return blob.decode(errors="surrogatepass")

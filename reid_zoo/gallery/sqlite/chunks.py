@@ -13,12 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
-from reid_zoo.data.cameras import camera_name
-from reid_zoo.gallery.entries import Filter, as_name
-from reid_zoo.gallery.sqlite.blobs import decode_text, encode_text, padding
+from reid_zoo.gallery.entries import NOBODY, Filter, as_name
+from reid_zoo.gallery.sqlite.blobs import padding
+from reid_zoo.gallery.store import decode_text, encode_text
 
 CHUNK = 284  # so many entries of 2,048 bits fill five pages
-NOBODY = 0  # the number of a missing person or camera
 ROW = np.dtype([("id", "<i8"), ("person", "<i4"), ("camera", "<i4"), ("time", "<f8"), ("added", "<f8")])
 KINDS = ("person", "camera")
 Rows = NDArray[np.void]
@@ -42,6 +41,12 @@ class Names:
     def all(self, kind: str) -> dict[int, str]:
         found = self._db.execute(f"SELECT number, name FROM {self._table} WHERE kind = ?", (kind,))
         return {number: decode_text(name) for number, name in found}
+
+    def page(self, kind: str, limit: int | None, after: str) -> dict[str, int]:
+        """Names in order, with their numbers of entries. UTF-8 sorts as Python's text does."""
+        query = f"SELECT name, entries FROM {self._table} WHERE kind = ? AND name > ? ORDER BY name LIMIT ?"
+        found = self._db.execute(query, (kind, encode_text(after), -1 if limit is None else limit))
+        return {decode_text(name): entries for name, entries in found}
 
     def count(self, kind: str) -> int:
         query = f"SELECT count(*) FROM {self._table} WHERE kind = ?"
@@ -83,9 +88,7 @@ class Names:
     def test(self, wanted: Filter) -> Callable[[Rows], Mask]:
         """The filter, as a test of rows."""
         people = [self.number("person", name) for name in wanted.people or ()]
-        spellings = set(map(camera_name, wanted.cameras or ()))
-        known = self.all("camera") if spellings else {}
-        cameras = [number for number, name in known.items() if camera_name(name) in spellings]
+        cameras = wanted.camera_numbers(self.all("camera")) if wanted.cameras else []
 
         def passes(rows: Rows) -> Mask:
             mask = np.ones(len(rows), bool)
@@ -101,6 +104,8 @@ class Names:
                 mask &= rows["time"] < wanted.until
             if wanted.expired_by is not None:
                 mask &= np.where(np.isnan(rows["time"]), rows["added"], rows["time"]) < wanted.expired_by
+            if wanted.after:
+                mask &= rows["id"] > wanted.after
             if wanted.named_only:
                 mask &= rows["person"] != NOBODY
             return mask
@@ -133,9 +138,10 @@ class Chunks:
         while slab := list(islice(chunks, _SLAB_CHUNKS)):
             yield slab
 
-    def row_slabs(self) -> Iterator[Rows]:
-        """The rows, without reading the codes."""
-        cursor = self._db.execute(f"SELECT labels FROM {self._table} ORDER BY last_id")
+    def row_slabs(self, after: int = 0) -> Iterator[Rows]:
+        """The rows of the chunks that have ids above this one, without reading the codes."""
+        query = f"SELECT labels FROM {self._table} WHERE last_id > ? ORDER BY last_id"
+        cursor = self._db.execute(query, (after,))
         while slab := cursor.fetchmany(_SLAB_CHUNKS):
             yield np.frombuffer(b"".join(labels for (labels,) in slab), ROW)
 

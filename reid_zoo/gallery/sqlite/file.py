@@ -7,7 +7,7 @@ disk, and leaves no removed entry in a log.
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path, PurePath
 from urllib.parse import quote
 
@@ -17,9 +17,8 @@ from reid_zoo.gallery.sqlite.blobs import PAGE_SIZE
 from reid_zoo.gallery.sqlite.format1 import Format1Tables, migrate
 from reid_zoo.gallery.sqlite.search import Searcher
 from reid_zoo.gallery.sqlite.tables import Tables
-from reid_zoo.gallery.store import Store
+from reid_zoo.gallery.store import Store, StoreError, Transaction
 from reid_zoo.locks import fork_safe_lock
-from reid_zoo.zoo.interface import ImageEncoder
 
 FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"reid")
@@ -60,20 +59,38 @@ class SQLiteStore(Store):
 
     location: Path
 
-    def __init__(self, path: StrPath, first_model: Callable[[], ImageEncoder] | None, timeout: float) -> None:
-        """If there is no file, create it for `first_model()`, or refuse where that is None."""
+    def __init__(self, path: StrPath, timeout: float) -> None:
         _check_share(os.fspath(path))
-        self.location, self.created = Path(path).expanduser().resolve(), False
+        self.location = Path(path).expanduser().resolve()
         self._timeout, self._searcher = timeout, Searcher()
         # Threads take turns: SQLite lets overlapping readers of one process starve the writer in another.
         # A fork waits its turn too, as the child would inherit SQLite's belief that it holds a lock.
         self._turn = fork_safe_lock()
         if self.location.exists() and not self.location.is_file():
             raise ReidError(f"{path} is not a file; a gallery is one file, such as site.gallery")
-        if first_model is None and not self.location.exists():
-            raise ReidError(f"there is no gallery {path}; make one: reid-zoo index IMAGES --gallery {path}")
-        if first_model is not None and self._is_blank():
-            self._create(first_model())
+
+    def exists(self) -> bool:
+        if not self.location.exists():
+            return False
+        with self._begin(write=False) as db:
+            db.execute("PRAGMA schema_version")  # rolls back a creation that was killed
+        return self.size_in_bytes() > 0
+
+    def create(self, fill: Callable[[Transaction], None]) -> bool:
+        self.location.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self.location.touch(0o600, exist_ok=False)
+        with self._begin(write=True) as db, ExitStack() as on_failure:
+            if db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+                return False
+            on_failure.callback(self.location.unlink)
+            self.location.chmod(0o600)
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+            (tables := Tables(db, self._searcher)).create()
+            fill(tables)
+            on_failure.pop_all()
+        return True
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Tables]:
@@ -92,27 +109,8 @@ class SQLiteStore(Store):
 
     def discard_if_unused(self) -> None:
         with self.transaction(write=True) as tables:
-            if tables.is_unused:
+            if not tables.meta["last_id"]:
                 self.location.unlink()
-
-    def _is_blank(self) -> bool:
-        if not self.location.exists():
-            return True
-        with self._begin(write=False) as db:
-            db.execute("PRAGMA schema_version")  # rolls back a creation that was killed
-        return self.size_in_bytes() == 0
-
-    def _create(self, model: ImageEncoder) -> None:
-        self.location.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):
-            self.location.touch(0o600, exist_ok=False)
-        with self._begin(write=True) as db:
-            if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:  # or another process won
-                self.location.chmod(0o600)
-                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-                Tables(db, self._searcher).create(model)
-                self.created = True
 
     def _format(self, db: sqlite3.Connection) -> int:
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
@@ -138,4 +136,4 @@ class SQLiteStore(Store):
                 db.execute("COMMIT")  # closing without it rolls back
         except sqlite3.DatabaseError as error:
             cause = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, error)
-            raise ReidError(f"cannot use {self.location}: {cause}") from error
+            raise StoreError(f"cannot use {self.location}: {cause}") from error

@@ -12,10 +12,10 @@ from pathlib import PurePath
 from reid_zoo.data.cameras import camera_in, camera_name
 from reid_zoo.data.labels import clean
 from reid_zoo.gallery.entries import Creator, Priority, Record
-from reid_zoo.gallery.sqlite.blobs import decode_text
 from reid_zoo.gallery.sqlite.chunks import Chunks, Names, Rows
 from reid_zoo.gallery.sqlite.search import Searcher
 from reid_zoo.gallery.sqlite.tables import Tables
+from reid_zoo.gallery.store import Receipt, decode_text
 from reid_zoo.progress import track
 
 _TABLES = ("names", "chunks", "details")
@@ -29,8 +29,11 @@ class Format1Tables(Tables):
         self._chunks, self._names = Chunks(db, f"{prefix}chunks"), Names(db, f"{prefix}names")
         self._table = f"{prefix}details"
 
-    def erased(self, digests: Iterable[bytes]) -> set[bytes]:
-        return set()
+    def tombstones(self, among: Collection[int] | None = None) -> Iterable[int]:
+        return ()
+
+    def receipts(self, key: int | None = None) -> Iterable[Receipt]:
+        return ()
 
     def _records(self, rows: Rows, crops: bool = False) -> dict[int, Record]:
         columns = f"source, digest, box, framed, named_by_index, {'crop' if crops else 'NULL'}"
@@ -73,7 +76,7 @@ def migrate(db: sqlite3.Connection) -> None:
         db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
     old, new = Format1Tables(db, Searcher(), "old_"), Tables(db, Searcher())
     with track(None, "upgrading the gallery", total=new.header().size, unit="entry") as bar:
-        new.create_entry_tables()
+        new.create_entry_tables(new.meta["last_id"])
         while chunk := next(Chunks(db, "old_chunks").read(), None):
             rows, codes = chunk
             new.append(old.records(rows["id"], crops=True), codes, rows["added"])

@@ -1,6 +1,6 @@
 """Searching a file's codes: straight from the file at first, then from an index kept in step with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
-from reid_zoo.gallery.sqlite.chunks import NOBODY, ROW, Chunks, Mask, Rows
+from reid_zoo.gallery.ranking import Ranked, rank
+from reid_zoo.gallery.sqlite.chunks import ROW, Chunks, Mask, Rows
 from reid_zoo.hamming.distances import Neighbours, Weights, as_words, hamming_distances
 from reid_zoo.retrieval.fair import FairRanking
 
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 
 _SMALL_SEARCH = 1 << 12  # comparisons, too few to be worth loading numba and an index
 _WORTH_INDEXING = 1 << 21  # comparisons that repay loading numba, beyond a first query's
-_MATCHES_AT_ONCE, _CODES_AT_ONCE = 1 << 22, 1 << 16
-_ROOM_FOR_COPIES = 3  # fair ranking alters the query, which may put its copy a few places down
+_CODES_AT_ONCE = 1 << 16
 
 
 class Contents(NamedTuple):
@@ -49,7 +49,7 @@ class Searcher:
         per_person: bool,
         exact: bool,
         fair: bool,
-    ) -> list[tuple[Rows, list[int]]]:
+    ) -> list[Ranked]:
         """The rows and distances of each code's best k."""
         search: Callable[..., Neighbours]
         if self._index is None and (file.size * len(codes) <= _SMALL_SEARCH or not self._searched):
@@ -61,25 +61,16 @@ class Searcher:
         ranking = self._fair_ranking(file, rows) if fair else FairRanking()
         allowed = None if passes is None else passes(rows)
         running = len(rows) if allowed is None else int(np.count_nonzero(allowed))
-        results: list[tuple[Rows, list[int]]] = [(rows[:0], [])] * len(codes)
-        pending = np.arange(len(codes) if running else 0)
-        depth = k * 16 if per_person else k + _ROOM_FOR_COPIES * ranking.applies
-        while len(pending):  # deeper and deeper, for queries whose nearest entries show too few people
-            depth, short = min(depth, running), []
-            batches = -(-len(pending) * max(depth, len(ranking.places)) // _MATCHES_AT_ONCE)
-            for queries in np.array_split(pending, min(batches, len(pending))):
-                asked, weights = ranking.prepare(codes[queries])
-                nearest = search(asked, depth, allowed=allowed, weights=weights)
-                if ranking.applies:
-                    nearest = _remeasured(codes[queries], nearest[1], partial(self.codes, file, rows))
-                for query, near, places in zip(queries, *nearest, strict=True):
-                    best = (_first_of_each_person(rows[places]) if per_person else np.arange(depth))[:k]
-                    if len(best) < k and depth < running:
-                        short.append(query)
-                    else:
-                        results[query] = rows[places[best]], near[best].tolist()
-            pending, depth = np.array(short, np.intp), depth * 16
-        return results
+        if not running:
+            return [(rows[:0], np.empty(0, np.int32))] * len(codes)
+
+        def nearest(queries: Codes, asked: Codes, weights: Weights, depth: int) -> Iterable[Ranked]:
+            distances, places = search(asked, depth, allowed=allowed, weights=weights)
+            if ranking.applies:
+                distances = _remeasured(queries, places, partial(self.codes, file, rows))
+            return zip(map(rows.take, places), distances, strict=True)
+
+        return rank(nearest, ranking, codes, k, per_person, running)
 
     def rows(self, file: Contents) -> Rows:
         """Every entry's row, from memory if the index is there."""
@@ -127,22 +118,16 @@ class Searcher:
         return file.chunks.rows(last["id"]).tobytes() == last.tobytes()
 
 
-def _remeasured(queries: Codes, places: NDArray[np.int64], codes_at: Callable[..., Codes]) -> Neighbours:
-    """The results with their Hamming distances from the queries as given, and copies of those first."""
+def _remeasured(
+    queries: Codes, places: NDArray[np.int64], codes_at: Callable[..., Codes]
+) -> NDArray[np.int32]:
+    """The results' Hamming distances from the queries as they were given."""
     flat, distances = places.ravel(), np.empty(places.size, np.int32)
     for start in range(0, len(flat), _CODES_AT_ONCE):
         here = np.arange(start, min(start + _CODES_AT_ONCE, len(flat)))
         differing = as_words(codes_at(flat[here]) ^ queries[here // places.shape[1]]).view(np.uint64)
         distances[here] = np.bitwise_count(differing).sum(axis=1)
-    order = np.argsort(distances.reshape(places.shape) > 0, axis=1, kind="stable")
-    order += np.arange(0, places.size, places.shape[1])[:, None]
-    return distances[order], flat[order]
-
-
-def _first_of_each_person(rows: Rows) -> NDArray[np.intp]:
-    """An entry with no person counts as a person of its own."""
-    people = np.where(rows["person"] == NOBODY, -rows["id"], rows["person"])
-    return np.sort(np.unique(people, return_index=True)[1])
+    return distances.reshape(places.shape)
 
 
 def _scan_file(

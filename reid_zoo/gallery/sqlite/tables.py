@@ -1,38 +1,35 @@
 """A gallery's tables, within one transaction.
 
 `chunks` and `names` hold what a search reads, and `details` and `crops` what only a result needs. `files`
-finds entries by their file's content or path, and `tombstones` marks erased pictures. Those two may keep
-stale copies of their rows, so they hold only short hashes, keyed with the gallery's own random salt.
+finds entries by their file's content or path, `tombstones` marks erased pictures, and `receipts` the adds
+that had an idempotency key. Those three may keep stale copies of their rows, so they hold only short hashes,
+keyed with the gallery's own random salt.
 """
 
-import hashlib
-import json
 import sqlite3
 import struct
-import time
-import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
-from reid_zoo.gallery.entries import Creator, Filter, Match, Priority, Record
-from reid_zoo.gallery.sqlite.blobs import PackedTable, decode_text, encode_text
-from reid_zoo.gallery.sqlite.chunks import KINDS, NOBODY, ROW, Chunks, Names, Rows
+from reid_zoo.gallery.entries import NOBODY, Creator, Filter, Match, Priority, Record
+from reid_zoo.gallery.ranking import as_matches
+from reid_zoo.gallery.sqlite.blobs import PackedTable
+from reid_zoo.gallery.sqlite.chunks import KINDS, ROW, Chunks, Names, Rows
 from reid_zoo.gallery.sqlite.search import Contents, Searcher
-from reid_zoo.gallery.store import Header, IdArray, Transaction
-from reid_zoo.gallery.times import from_seconds
-from reid_zoo.retrieval.templates import spread
-from reid_zoo.zoo.interface import ImageEncoder
+from reid_zoo.gallery.store import IdArray, Receipt, Sightings, Transaction, decode_text, encode_text
+from reid_zoo.gallery.times import time_span
 
 Details = tuple[Any, ...]
-"""A record's fields from `box` to `camera_priority`."""
+"""A record's fields from `box` to `host`."""
 
 _BOX = struct.Struct("<4d")
-_FLAGS = struct.Struct("7B")
+_FLAGS = struct.Struct("8B")
 _CREATORS, _PRIORITIES = list(Creator), list(Priority)
 _BATCH = 1 << 16  # records in memory at once
 
@@ -43,31 +40,35 @@ class Tables(Transaction):
         self._chunks, self._names = Chunks(db), Names(db)
         self._details, self._crops = PackedTable(db, "details", pages=1), PackedTable(db, "crops", pages=8)
 
-    def create(self, model: ImageEncoder) -> None:
+    def create(self) -> None:
         self._db.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, json TEXT NOT NULL)")
         self._db.execute("CREATE TABLE model (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
         self.create_entry_tables()
-        self._set(last_id=0)
-        self.set_model(model)
 
-    def create_entry_tables(self) -> None:
+    def create_entry_tables(self, last_id: int = 0) -> None:
         for table in (self._names, self._chunks, self._details, self._crops):
             table.create()
         self._db.execute(
             "CREATE TABLE files (hash INTEGER, id INTEGER, PRIMARY KEY (hash, id)) WITHOUT ROWID"
         )
         self._db.execute("CREATE TABLE tombstones (hash INTEGER PRIMARY KEY)")
-        self._set(size=0, salt=uuid.uuid4().hex)
+        self._db.execute(
+            "CREATE TABLE receipts (key INTEGER PRIMARY KEY, request INT, first_id INT, entries INT)"
+        )
+        self.start_empty(last_id)
 
-    @property
-    def is_unused(self) -> bool:
-        return not self._meta["last_id"]
+    def read_meta(self) -> Iterable[tuple[str, str]]:
+        return self._db.execute("SELECT key, json FROM meta")
 
-    def header(self) -> Header:
-        return Header(*(self._meta[key] for key in Header._fields))
+    def write_meta(self, rows: Sequence[tuple[str, str]]) -> None:
+        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
 
     def model_files(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT name, content FROM model"))
+
+    def set_model_files(self, files: Mapping[str, bytes]) -> None:
+        self._db.execute("DELETE FROM model")
+        self._db.executemany("INSERT INTO model VALUES (?, ?)", files.items())
 
     def summary(self) -> dict[str, Any]:
         rows, cameras = self._chunks.rows(), self._names.all("camera")
@@ -76,15 +77,15 @@ class Tables(Transaction):
             "people": self.count_people(),
             "unlabelled": int(np.count_nonzero(rows["person"] == NOBODY)),
             "cameras": {name: int(per_camera[number]) for number, name in cameras.items()},
-            "first_time": str(from_seconds(times.min())) if len(times) else None,
-            "last_time": str(from_seconds(times.max())) if len(times) else None,
+            **(time_span(times.min(), times.max()) if len(times) else time_span(None, None)),
             "crops": self._count_crops(),
         }
 
-    def people(self, among: Iterable[str] | None = None) -> list[str]:
-        if among is None:
-            return sorted(self._names.all("person").values())
-        return [name for name in among if self._names.number("person", name)]
+    def people(self, limit: int | None = None, after: str = "") -> dict[str, int]:
+        return self._names.page("person", limit, after)
+
+    def known_people(self, names: Collection[str]) -> set[str]:
+        return {name for name in names if self._names.number("person", name)}
 
     def count_people(self) -> int:
         return self._names.count("person")
@@ -94,24 +95,32 @@ class Tables(Transaction):
         named = rows["person"] != NOBODY
         return rows["id"][named], rows["person"][named].tolist()
 
-    def select(self, wanted: Filter, limit: int | None = None) -> IdArray:
-        passes, found, count = self._names.test(wanted), [np.empty(0, np.int64)], 0
-        for rows in self._chunks.row_slabs() if wanted.ids is None else [self._chunks.rows(wanted.ids)]:
-            found.append(rows["id"][passes(rows)])
-            if limit is not None and 0 <= limit <= (count := count + len(found[-1])):
+    def select(self, wanted: Filter, limit: int | None = None, by_time: bool = False) -> IdArray:
+        passes, ids, times, count = self._names.test(wanted), [np.empty(0, np.int64)], [np.empty(0)], 0
+        slabs = (
+            self._chunks.row_slabs(wanted.after) if wanted.ids is None else [self._chunks.rows(wanted.ids)]
+        )
+        for rows in slabs:
+            ids.append(rows["id"][passed := passes(rows)])
+            if by_time:
+                times.append(rows["time"][passed])
+            elif limit is not None and limit <= (count := count + len(ids[-1])):
                 break
-        return np.concatenate(found)[:limit]
+        order = np.concatenate(times).argsort(kind="stable") if by_time else np.s_[:]
+        return np.concatenate(ids)[order][:limit]
 
     def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, Record]:
         return self._records(self._chunks.rows(ids), crops)
 
+    def codes(self, ids: IdArray) -> Codes:
+        return self._chunks.codes(ids, self.meta["bits"])
+
+    def times_added(self, ids: IdArray) -> NDArray[np.float64]:
+        return self._chunks.rows(ids)["added"]
+
     def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
         found = self.records(self._ids_of_files(digests, sources)).items()  # short hashes can collide
         return {id: r for id, r in found if r.digest in digests or r.source in sources}
-
-    def erased(self, digests: Iterable[bytes]) -> set[bytes]:
-        query = "SELECT 1 FROM tombstones WHERE hash = ?"
-        return {digest for digest in digests if self._db.execute(query, (self._hash(digest, 8),)).fetchone()}
 
     def scan(self) -> Iterator[tuple[IdArray, Codes]]:
         return ((rows["id"], codes) for rows, codes in self._chunks.read())
@@ -121,45 +130,26 @@ class Tables(Transaction):
     ) -> list[list[Match]]:
         passes = None if wanted.allows_all else self._names.test(wanted)
         results = self._searcher.search(self._contents(), codes, k, passes, per_person, exact, fair)
-        found = np.concatenate([np.empty(0, ROW), *(rows for rows, _ in results)])
-        records = self._records(found[np.unique(found["id"], return_index=True)[1]])
-        entries = {id: record.entry(id) for id, record in records.items()}
-        return [
-            [entries[id].at(distance) for id, distance in zip(rows["id"].tolist(), distances, strict=True)]
-            for rows, distances in results
-        ]
+        return as_matches(results, self._records)
 
-    def template_codes(self, people: Iterable[str], per_camera: int) -> dict[str, dict[str | None, Codes]]:
+    def sightings(self, people: Collection[str]) -> tuple[Sightings, Callable[[NDArray[Any]], Codes]]:
         file, name = self._contents(), cache(self._names.name)
         rows = self._searcher.rows(file)
-        places, sightings = np.flatnonzero(self._names.test(Filter(people=people))(rows)), defaultdict(list)
+        places, groups = np.flatnonzero(self._names.test(Filter(people=people))(rows)), defaultdict(list)
         for place, labels in zip(places.tolist(), rows[places][list(KINDS)].tolist(), strict=True):
-            sightings[labels].append(place)
-        picked = [spread(np.array(group), per_camera) for group in sightings.values()]
-        codes, done = self._searcher.codes(file, rows, np.concatenate([places[:0], *picked])), 0
-        found: dict[str, dict[str | None, Codes]] = defaultdict(dict)
-        for (person, camera), group in zip(sightings, picked, strict=True):
-            found[str(name(person))][name(camera)] = codes[done : (done := done + len(group))]
-        return found
+            groups[labels].append(place)
+        named = {(str(name(person)), name(camera)): np.array(own) for (person, camera), own in groups.items()}
+        return named, partial(self._searcher.codes, file, rows)
 
     def preload(self) -> None:
-        self._searcher.load(self._contents()).search(np.zeros(self._meta["bits"] // 8, np.uint8))
+        self._searcher.load(self._contents()).search(np.zeros(self.meta["bits"] // 8, np.uint8))
 
-    def insert(self, records: Sequence[Record], codes: Codes) -> list[int]:
-        first = self._meta["last_id"] + 1
-        ids = list(range(first, first + len(records)))
-        if ids:
-            self.append(dict(zip(ids, records, strict=True)), codes, time.time())
-            self._set(last_id=ids[-1])
-        return ids
-
-    def append(self, records: Mapping[int, Record], codes: Codes, added: Any) -> None:
-        """Store entries under ids above all that are held, with the time or times of their adding."""
+    def append(self, records: Mapping[int, Record], codes: Codes, added: NDArray[np.float64]) -> None:
         rows = np.empty(len(records), ROW)
         rows["id"], rows["added"] = list(records), added
         self._chunks.append(self._labelled(rows, list(records.values())), codes)
         self._put_details(records)
-        self._set(size=self._meta["size"] + len(rows))
+        self.set_meta(size=self.meta["size"] + len(rows))
 
     def update(self, records: Mapping[int, Record]) -> None:
         old = self._chunks.rows(records)
@@ -186,39 +176,28 @@ class Tables(Transaction):
         if len(rows):
             self._chunks.delete(rows["id"])
             self._names.release(rows)
-            self._set(size=self._meta["size"] - len(rows))
+            self.set_meta(size=self.meta["size"] - len(rows))
             self.revise()
 
-    def set_tombstones(self, digests: Iterable[bytes], erased: bool) -> None:
+    def tombstones(self, among: Collection[int] | None = None) -> Iterable[int]:
+        if among is None:
+            return (hash for (hash,) in self._db.execute("SELECT hash FROM tombstones"))
+        query = "SELECT 1 FROM tombstones WHERE hash = ?"
+        return [hash for hash in among if self._db.execute(query, (hash,)).fetchone()]
+
+    def set_tombstones(self, hashes: Iterable[int], erased: bool) -> None:
         change = "REPLACE INTO tombstones VALUES (?)" if erased else "DELETE FROM tombstones WHERE hash = ?"
-        self._db.executemany(change, ((self._hash(digest, 8),) for digest in digests))
+        self._db.executemany(change, zip(hashes))
 
-    def set_model(self, model: ImageEncoder) -> None:
-        self._db.execute("DELETE FROM model")
-        self._db.executemany("INSERT INTO model VALUES (?, ?)", getattr(model, "files", dict)().items())
-        self._set(model=model.name, bits=model.bits, fingerprint=model.fingerprint)
-        self._set(calibration=model.card.get("calibration"), has_copy=hasattr(model, "files"))
-        self.revise()
+    def receipts(self, key: int | None = None) -> Iterable[Receipt]:
+        condition, values = ("", []) if key is None else ("WHERE key = ?", [key])
+        return map(Receipt._make, self._db.execute(f"SELECT * FROM receipts {condition}", values))
 
-    def set_calibration(self, calibration: dict[str, Any]) -> None:
-        self._set(calibration=calibration)
-
-    def revise(self) -> None:
-        """Make every index in memory load the file afresh."""
-        self._set(revision=uuid.uuid4().hex)
-
-    @cached_property
-    def _meta(self) -> dict[str, Any]:
-        return {key: json.loads(text) for key, text in self._db.execute("SELECT key, json FROM meta")}
-
-    def _set(self, **values: Any) -> None:
-        self._meta.update(values)
-        self._db.executemany(
-            "REPLACE INTO meta VALUES (?, ?)", ((k, json.dumps(v)) for k, v in values.items())
-        )
+    def add_receipts(self, receipts: Iterable[Receipt]) -> None:
+        self._db.executemany("INSERT INTO receipts VALUES (?, ?, ?, ?)", receipts)
 
     def _contents(self) -> Contents:
-        return Contents(self._chunks, self._meta["bits"], self._meta["size"], self._meta["revision"])
+        return Contents(self._chunks, self.meta["bits"], self.meta["size"], self.meta["revision"])
 
     def _labelled(self, rows: Rows, records: Sequence[Record]) -> Rows:
         rows["time"] = [record.seconds for record in records]
@@ -248,39 +227,37 @@ class Tables(Transaction):
     def _file_rows(self, records: Mapping[int, Record]) -> Iterator[tuple[int, int]]:
         for id, record in records.items():
             if record.digest and record.source and not record.framed:
-                yield self._hash(record.digest, 4), id
-                yield self._hash(encode_text(record.source), 4), id
+                yield self.hash(record.digest, 4), id
+                yield self.hash(encode_text(record.source), 4), id
 
     def _ids_of_files(self, digests: Collection[bytes], sources: Collection[str]) -> list[int]:
-        hashes = [self._hash(key, 4) for key in (*digests, *map(encode_text, sources))]
+        hashes = [self.hash(key, 4) for key in (*digests, *map(encode_text, sources))]
         return [
             id for key in hashes for (id,) in self._db.execute("SELECT id FROM files WHERE hash = ?", (key,))
         ]
 
-    def _hash(self, key: bytes, size: int) -> int:
-        digest = hashlib.blake2b(key, digest_size=size, key=self._meta["salt"].encode()).digest()
-        return int.from_bytes(digest, signed=True)
-
 
 def _encode(record: Record) -> bytes:
-    """Seven bytes of lengths and flags, then whichever of box, digest and source the record has."""
-    _, _, _, box, source, digest, framed, creator, person_priority, camera_priority, _ = record
-    corners, digest = _BOX.pack(*box) if box else b"", digest or b""
-    lengths = len(corners), len(digest), source is not None
+    """Eight bytes of lengths and flags, then whichever of box, digest, host and source the record has."""
+    _, _, _, box, source, digest, framed, creator, person_priority, camera_priority, host, _ = record
+    corners, digest, host = _BOX.pack(*box) if box else b"", digest or b"", host or b""
+    lengths = len(corners), len(digest), len(host), source is not None
     flags = _FLAGS.pack(*lengths, framed, creator, person_priority, camera_priority)
-    return flags + corners + digest + encode_text(source or "")
+    return flags + corners + digest + host + encode_text(source or "")
 
 
 def _decode(blob: bytes) -> Details:
-    box_size, digest_size, has_source, framed, creator, person, camera = _FLAGS.unpack_from(blob)
+    box_size, digest_size, host_size, has_source, framed, creator, person, camera = _FLAGS.unpack_from(blob)
     digest_at = _FLAGS.size + box_size
-    source_at = digest_at + digest_size
+    host_at = digest_at + digest_size
+    source_at = host_at + host_size
     return (
         _BOX.unpack_from(blob, _FLAGS.size) if box_size else None,
         decode_text(blob[source_at:]) if has_source else None,
-        blob[digest_at:source_at] or None,
+        blob[digest_at:host_at] or None,
         bool(framed),
         _CREATORS[creator],
         _PRIORITIES[person],
         _PRIORITIES[camera],
+        blob[host_at:source_at] or None,
     )
