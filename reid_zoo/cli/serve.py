@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from reid_zoo.cli.common import JsonFlag, LocalModelArgument, note, print_json
+from reid_zoo.cli.gallery_options import KeepCropsFlag
 
 app = typer.Typer()
 
@@ -49,7 +50,13 @@ def serve(
     token: Annotated[
         str | None, typer.Option(envvar="REID_ZOO_TOKEN", help="What callers must send as a bearer token.")
     ] = None,
-    gallery: Annotated[Path | None, typer.Option(help="Add a search endpoint and page for it.")] = None,
+    gallery: Annotated[
+        str | None, typer.Option("--gallery", "-g", help="A file or postgresql:// URL to serve, with a page.")
+    ] = None,
+    writable: Annotated[
+        bool, typer.Option("--writable", help="Let requests add, relabel and erase the gallery's entries.")
+    ] = False,
+    keep_crops: KeepCropsFlag = False,
     engine: Annotated[
         str,
         typer.Option(
@@ -57,14 +64,23 @@ def serve(
         ),
     ] = "litert",
 ) -> None:
-    """Serve exported models with TensorFlow Serving's REST API, without Docker."""
+    """Serve exported models with TensorFlow Serving's REST API, and a gallery with its own."""
     from reid_zoo.serving.server import LocalServer
 
-    server = LocalServer(folder, host=host, port=port, token=token, gallery=gallery, engine=engine)
+    server = LocalServer(
+        folder,
+        host=host,
+        port=port,
+        token=token,
+        gallery=gallery,
+        writable=writable,
+        keep_crops=keep_crops,
+        engine=engine,
+    )
     for url in server.model_urls:
         note(f"Serving {url}")
     if gallery is not None:
-        note(f"Search {gallery} at {server.url}/")
+        note(f"Search {server.gallery_name} at {server.url}/")
     elif not server.model_urls:
         note(f"Waiting at {server.url} for a first model: reid-zoo export MODEL --out {folder}")
     server.run()

@@ -37,7 +37,13 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 
 def thumbnail(source: ImageSource | None) -> str | None:
-    """A small JPEG for an `<img src>`, or None where there is no picture to read."""
+    """`thumbnail_jpeg`, for an `<img src>`."""
+    jpeg = thumbnail_jpeg(source)
+    return data_uri(jpeg, "image/jpeg") if jpeg else None
+
+
+def thumbnail_jpeg(source: ImageSource | None) -> bytes | None:
+    """A small JPEG, or None where there is no picture to read."""
     if source is None:
         return None
     try:
@@ -46,4 +52,4 @@ def thumbnail(source: ImageSource | None) -> str | None:
         return None
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=82)
-    return data_uri(buffer.getvalue(), "image/jpeg")
+    return buffer.getvalue()

@@ -25,7 +25,7 @@ def check_page_name(path: StrPath) -> None:
         raise ReidError(f"{path} is no name for a page; end it in .html")
 
 
-def match_tile(rank: int, match: Match, picture: str | None) -> Tile:
+def _match_tile(rank: int, match: Match, picture: str | None) -> Tile:
     time = f"{match.time.astimezone():%Y-%m-%d %H:%M:%S}" if match.time else None
     details = (*_caption(match.person, match.camera, match.source), time)
     return Tile(picture, f"{rank}: {match.distance} bits", details, match.source)
@@ -84,7 +84,7 @@ def write_results(
         person = _person_of(query, [match for match in own if match.source in paths] or own, people)
         tiles = []
         for rank, match in enumerate(matches, 1):
-            tile = match_tile(rank, match, picture(match.id))
+            tile = _match_tile(rank, match, picture(match.id))
             if match in own:
                 tile = replace(tile, details=(*tile.details, "same as the query"))
             elif person in people and match.person is not None:

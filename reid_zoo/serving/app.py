@@ -1,97 +1,125 @@
-"""TensorFlow Serving's predict, status and metadata API, as a FastAPI application."""
+"""The server's application: its routes, and what every request passes through."""
 
-import re
+import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
-from fastapi import FastAPI, Request
-from fastapi.concurrency import run_in_threadpool
+from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+import reid_zoo
 from reid_zoo.errors import ReidError
-from reid_zoo.serving.guards import check_caller, read_body
-from reid_zoo.serving.protocol import HttpError, read_request, write_reply
+from reid_zoo.serving import gallery_routes, model_routes, schemas
+from reid_zoo.serving.bodies import LARGE_BODIES_AT_ONCE
+from reid_zoo.serving.guards import check_caller
+from reid_zoo.serving.metrics import Metrics
+from reid_zoo.serving.parameters import check_parameters
+from reid_zoo.serving.protocol import HttpError
+from reid_zoo.serving.replies import Reply, refusal
 from reid_zoo.serving.repository import Repository
+from reid_zoo.serving.served_gallery import ServedGallery
 
-_MODEL = r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
-_PATHS = {
-    "POST": re.compile(_MODEL + ":predict", re.IGNORECASE),
-    "GET": re.compile(_MODEL + "(?P<metadata>/metadata)?", re.IGNORECASE),
-}
+_MODELS = "/v1/{path:path}"
+# Replies show people, so no cache keeps them and no other site's page may embed them.
+_PRIVATE = [
+    (b"cache-control", b"no-store"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"x-frame-options", b"DENY"),
+]
 
 
-def create_app(repository: Repository, token: str | None = None) -> FastAPI:
+def create_app(
+    repository: Repository,
+    token: str | None = None,
+    gallery: ServedGallery | None = None,
+    writable: bool = False,
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with repository.watching():
             yield
 
-    def predict(name: str, number: int | None, body: bytes) -> Response:
-        version, runner = repository.loaded(name, number)
-        signature, inputs, by_row = read_request(body, version.manifest["signature_def"])
-        return Response(write_reply(runner.run(signature, inputs), by_row), media_type="application/json")
+    async def refuse(_: object, error: Exception) -> Response:
+        return refusal(error)
 
-    async def answer(request: Request) -> Response:
-        name, number, wants_metadata = _read_path(request)
-        if request.method == "POST":
-            return await run_in_threadpool(predict, name, number, await read_body(request))
-        if wants_metadata:
-            return JSONResponse(_metadata(repository, name, number))
-        statuses = [version.status() for version in repository.versions(name, number)]
-        return JSONResponse({"model_version_status": statuses})
+    app = FastAPI(
+        title="reid_zoo",
+        version=reid_zoo.__version__,
+        description="Exports are served under /v1/models, by TensorFlow Serving's REST API.",
+        lifespan=lifespan,
+        docs_url=None,  # these two pages would load scripts from afar
+        redoc_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(check_parameters)],
+        responses={status: {"model": schemas.Error, "description": "A refusal."} for status in ("4XX", 503)},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.repository, app.state.gallery, app.state.writable = repository, gallery, writable
+    app.state.large_bodies, metrics = asyncio.Semaphore(LARGE_BODIES_AT_ONCE), Metrics()
+    app.add_route(_MODELS, model_routes.answer, ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None)  # its documentation pages would load scripts from afar
-    app.add_route("/v1/{path:path}", answer, ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
-    for kind in (ReidError, RequestValidationError, ClientDisconnect):
-        app.add_exception_handler(kind, lambda _, error: _refusal(error))
-    app.add_middleware(_Guarded, token=token)
+    @app.get("/healthz", response_model=schemas.Health)
+    def check_health() -> Reply:
+        """Whether the gallery can be read or, without one, whether a model is loaded."""
+        try:
+            if gallery is not None:
+                len(gallery.current())
+            elif not any(version.runner for versions in repository.models.values() for version in versions):
+                raise ReidError("no model is loaded")
+        except ReidError as error:
+            raise HttpError(503, str(error)) from error
+        return Reply({"status": "ok"})
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    def get_metrics() -> Response:
+        """Requests, their durations, memory and the gallery's size, for Prometheus."""
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    if gallery is not None:
+        app.include_router(gallery_routes.router)
+        metrics.watch_gallery(lambda: len(gallery.current()))
+    for kind in (ReidError, RequestValidationError, ClientDisconnect, HTTPException):
+        app.add_exception_handler(kind, refuse)
+    app.add_middleware(_Guarded, token=token, metrics=metrics)
+    if token is not None:
+        description = app.openapi()
+        description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        description["security"] = [{"token": []}]
     return app
 
 
-def _read_path(request: Request) -> tuple[str, int | None, bool]:
-    path, pattern = request.scope["path"], _PATHS.get(request.method)
-    match = pattern and pattern.fullmatch(path)
-    if not match or (request.method == "POST" and request.scope["query_string"]):
-        raise ReidError(f"Malformed request: {request.method} {path}")
-    if match["label"]:
-        raise ReidError(f"Unrecognized servable version label: {match['label']}")
-    number = int(match["version"]) if match["version"] else None
-    return match["name"], number, bool(match.groupdict().get("metadata"))
-
-
-def _metadata(repository: Repository, name: str, number: int | None) -> dict[str, Any]:
-    version, _ = repository.loaded(name, number)
-    return {
-        "model_spec": {"name": name, "signature_name": "", "version": str(version.number)},
-        "metadata": {"signature_def": {"signature_def": version.manifest["signature_def"]}},
-    }
-
-
-def _refusal(error: Exception) -> Response:
-    status, message = error.status if isinstance(error, HttpError) else 400, str(error)
-    if isinstance(error, RequestValidationError):
-        message = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
-    challenge = {"WWW-Authenticate": 'Basic realm="reid-zoo: any name, and the token as password"'}
-    message = message.encode(errors="replace").decode()  # JSON can name lone surrogates
-    return JSONResponse({"error": message}, status, challenge if status == 401 else None)
-
-
 class _Guarded:
-    """Checks the caller ahead of every route, and before any of the body is read."""
+    """Checks the caller ahead of every route and before any of the body is read, and counts the reply."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, token: str | None, metrics: Metrics) -> None:
+        self._app, self._token, self._metrics = app, token, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        app, status, start = self._app, 500, time.perf_counter()
+
+        async def send_private(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, message["headers"] = message["status"], [*message["headers"], *_PRIVATE]
+            await send(message)
+
         try:
-            if scope["type"] == "http":
-                check_caller(scope["method"], Headers(scope=scope), self._token)
+            check_caller(scope["method"], Headers(scope=scope), self._token)
         except HttpError as error:
-            app = _refusal(error)
-        await app(scope, receive, send)
+            app = refusal(error)
+        try:
+            await app(scope, receive, send_private)
+        finally:
+            route = getattr(scope.get("route"), "path_format", "other")
+            self._metrics.observe(scope["method"], route, status, time.perf_counter() - start)

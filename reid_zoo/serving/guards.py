@@ -1,19 +1,15 @@
-"""Who may call the local server, and how much they may send."""
+"""Who may call the local server."""
 
 import base64
 import ipaddress
 import re
 import secrets
-import zlib
 from collections.abc import Mapping
-
-from starlette.requests import Request
 
 from reid_zoo.errors import ReidError
 from reid_zoo.serving.protocol import HttpError
 
 TOKEN_VARIABLE = "REID_ZOO_TOKEN"
-MAX_BODY = 32 * 2**20
 _TOKEN = re.compile(r"[!-~]{16,}")
 _PORT = re.compile(r":\d*$")
 
@@ -57,26 +53,3 @@ def _offered(authorization: str) -> bytes:
     except ValueError:
         return b""
     return credentials.encode() if scheme.lower() == "bearer" else b""
-
-
-async def read_body(request: Request) -> bytes:
-    """The body, inflated if it is gzip. The limit holds both before and after that."""
-    too_large = HttpError(
-        413, f"the request is over the limit of {MAX_BODY >> 20} MiB; send fewer or smaller images"
-    )
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY:
-            raise too_large
-    if request.headers.get("content-encoding", "").lower() != "gzip":
-        return bytes(body)
-    try:
-        inflated = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(body, MAX_BODY + 1)
-    except zlib.error as error:
-        raise ReidError("the request says that it is gzip, but it is not") from error
-    if len(inflated) > MAX_BODY:
-        raise too_large
-    return inflated

@@ -2,7 +2,9 @@
 
 import base64
 import json
+import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,9 @@ from reid_zoo.errors import ReidError
 from reid_zoo.serving.signatures import DEFAULT, SIGNATURES, Tensors, shape_of
 
 MAX_BATCH = 256
+# A parsed value takes up to a hundred times its text. An image's pixels count as one, and are not parsed so.
+MAX_VALUES = 64 * MAX_BATCH
+_SPACE = b" \t\n\r"
 
 
 class HttpError(ReidError):
@@ -30,10 +35,7 @@ class Prediction(NamedTuple):
 
 
 def read_request(body: bytes, signature_defs: Mapping[str, Any]) -> Prediction:
-    try:
-        request = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise ReidError(f"JSON Parse error: {error}") from error
+    request = _parse(body, signature_defs["encode_pixels"]["inputs"]["pixels"])
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise ReidError("the request must be a JSON object with exactly one of 'instances' and 'inputs'")
     signature = request.get("signature_name", "")
@@ -61,6 +63,43 @@ def write_reply(outputs: Tensors, by_row: bool) -> bytes:
 
 def b64(content: bytes) -> dict[str, str]:
     return {"b64": base64.b64encode(content).decode()}
+
+
+def _parse(body: bytes, pixels: Mapping[str, Any]) -> Any:
+    """The JSON, with an array in place of each image's pixels."""
+    shape = shape_of(pixels)
+    images: list[NDArray[np.uint8]] = []
+
+    def set_aside(image: re.Match[bytes]) -> bytes:
+        values = np.fromstring(image[0].translate(None, b"[]" + _SPACE), np.uint16, sep=",")
+        if values.max() > 255:
+            raise _wrong_pixels(shape)
+        images.append(values.astype(np.uint8).reshape(shape))
+        return b"NaN"  # which `parse_constant` gets to replace
+
+    body = _array_pattern(shape).sub(set_aside, body)
+    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        raise ReidError(
+            f"the request has too many values; send at most {MAX_BATCH} images, and {_wrong_pixels(shape)}"
+        )
+    arrays = iter(images)
+    try:
+        return json.loads(body, parse_constant=lambda _: next(arrays, None))
+    except (ValueError, RecursionError) as error:
+        raise ReidError(f"JSON Parse error: {error}") from error
+
+
+@cache
+def _array_pattern(shape: tuple[int, ...]) -> re.Pattern[bytes]:
+    """Nested lists of this shape, of numbers with up to three digits."""
+    pattern = r"[0-9]{1,3}+"
+    for length in reversed(shape):
+        pattern = rf"\[\s*+{pattern}\s*+(?:,\s*+{pattern}\s*+){{{length - 1}}}+\]"
+    return re.compile(pattern.encode())
+
+
+def _wrong_pixels(shape: tuple[int, ...]) -> ReidError:
+    return ReidError(f"each value of pixels must be whole numbers from 0 to 255, of shape {shape}")
 
 
 def _is_named(value: Any) -> bool:
@@ -92,24 +131,20 @@ def _tensor(name: str, values: Any, spec: Mapping[str, Any]) -> NDArray[Any]:
         raise ReidError(f"the request has {len(values):,} images; send at most {MAX_BATCH} at once")
     if spec["dtype"] == "DT_STRING":
         return np.array([_string(name, value) for value in values], object)
-    wrong = ReidError(f"each value of {name} must be whole numbers from 0 to 255, of shape {shape_of(spec)}")
-    array = np.array(values, object)  # without a type, one string would widen every element to its length
-    if array.shape[1:] != shape_of(spec) or set(map(type, array.flat)) != {int}:
-        raise wrong
-    try:
-        return np.array(values, np.uint8)
-    except OverflowError as error:
-        raise wrong from error
+    if not values or not all(isinstance(value, np.ndarray) for value in values):
+        raise _wrong_pixels(shape_of(spec))
+    return np.stack(values)
 
 
 def _string(name: str, value: Any) -> bytes:
     try:
         if isinstance(value, str):
             return value.encode()
-        if not _is_named(value):
-            text = "".join(value["b64"].split())  # the server allows line breaks and missing padding too
-            return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
-    except (AttributeError, TypeError, ValueError):
+        if isinstance(value, dict) and not _is_named(value):
+            # TensorFlow Serving allows line breaks and missing padding too.
+            text = value["b64"].encode().translate(None, _SPACE)
+            return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
+    except (AttributeError, ValueError):
         pass
     raise ReidError(f'each value of {name} must be a string or {{"b64": "..."}} in standard base64')
 

@@ -1,29 +1,38 @@
-"""`reid-zoo serve`: exports behind TensorFlow Serving's REST API, with no Docker."""
+"""`reid-zoo serve`: exports behind TensorFlow Serving's REST API, and a gallery, with no Docker."""
 
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 import uvicorn
 
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.serving.app import create_app
+from reid_zoo.serving.connections import MAX_CONNECTIONS, Connection
 from reid_zoo.serving.guards import TOKEN_VARIABLE, check_token, is_loopback
-from reid_zoo.serving.layout import MODEL
 from reid_zoo.serving.repository import Repository
-from reid_zoo.zoo.registry import load
+from reid_zoo.serving.served_gallery import ServedGallery
 
-if TYPE_CHECKING:
-    from reid_zoo.gallery.gallery import Gallery
-
-MAX_CONNECTIONS = 256
+STOP_SECONDS = 5
 
 
 class LocalServer:
-    """Has its port and its models once it is made, and answers during `run`. Port 0 picks a free one."""
+    """Has its port and its models once it is made, and answers during `run`.
+
+    Args:
+        base: The folder of exports, or one model's. With a gallery it need not exist.
+        host: The address to listen on. Any but loopback needs a token.
+        port: The port, or 0 for a free one.
+        token: What callers must send as a bearer token.
+        gallery: A gallery's file or `postgresql://` URL, to serve with its routes and page.
+        writable: Whether requests may change the gallery.
+        keep_crops: Whether the images that requests add are stored too.
+        engine: "litert" or "tensorflow", for the exports.
+
+    Raises:
+        ReidError: If the settings do not fit, there is no such folder or gallery, or the port is taken.
+    """
 
     def __init__(
         self,
@@ -33,6 +42,8 @@ class LocalServer:
         port: int = 8501,
         token: str | None = None,
         gallery: StrPath | None = None,
+        writable: bool = False,
+        keep_crops: bool = False,
         engine: str = "litert",
     ) -> None:
         check_token(token)
@@ -40,48 +51,43 @@ class LocalServer:
             raise ReidError(
                 f"other machines could reach {host or 'every address'}; set {TOKEN_VARIABLE} first"
             )
+        if writable and gallery is None:
+            raise ReidError("--writable lets requests change a gallery; name it with --gallery")
+        if keep_crops and not writable:
+            raise ReidError("--keep-crops stores the images that requests add, so it needs --writable")
         if gallery is None and not Path(base).is_dir():
             raise ReidError(f"there is no folder {base}; make it: reid-zoo export MODEL --out {base}")
         if Path(base, "saved_model.pb").exists():
             raise ReidError(f"{base} is one version; serve the folder above it")
         self._repository = Repository(base, engine)
         self._repository.refresh()
-        app = create_app(self._repository, token)
-        if gallery is not None:
-            from reid_zoo.serving.search import search_routes
-
-            app.include_router(search_routes(self._open_gallery(gallery)))
+        served = None if gallery is None else ServedGallery(gallery, self._repository, keep_crops)
+        self.gallery_name = served and served.current().path.name  # a URL may hold a password
         self._socket = _listen(host, port)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
-        self._server = uvicorn.Server(
-            uvicorn.Config(app, log_level="warning", limit_concurrency=MAX_CONNECTIONS, ws="none")
+        config = uvicorn.Config(
+            create_app(self._repository, token, served, writable),
+            http=Connection,
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            limit_concurrency=MAX_CONNECTIONS + 1,
+            timeout_graceful_shutdown=STOP_SECONDS,
         )
+        self._server = uvicorn.Server(config)
 
     @property
     def model_urls(self) -> list[str]:
         return [f"{self.url}/v1/models/{name}" for name in self._repository.models]
 
     def run(self) -> None:
-        """Answer until `stop`, Ctrl-C or SIGTERM, then finish the requests in hand."""
+        """Answer until `stop`, Ctrl-C or SIGTERM, then give the requests in hand `STOP_SECONDS`."""
         with self._socket, suppress(KeyboardInterrupt):
             self._server.run([self._socket])
 
     def stop(self) -> None:
         self._server.should_exit = True
-
-    def _open_gallery(self, path: StrPath) -> "Gallery":
-        from reid_zoo.gallery.gallery import Gallery
-
-        gallery = Gallery(path, create=False)
-        # A gallery filled through a server has no copy of its model, but the export has.
-        for versions in self._repository.models.values():
-            for version in versions:
-                if version.manifest.get("fingerprint") == gallery.fingerprint:
-                    gallery = Gallery(path, load(version.folder / MODEL), create=False)
-        gallery.preload()
-        # So that the first search is as quick as the rest.
-        gallery.model.encode(np.zeros((1, 1, 3), np.uint8))
-        return gallery
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -13,6 +13,7 @@ from google.protobuf.json_format import MessageToDict
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from reid_zoo.errors import ReidError
+from reid_zoo.serving.large_images import in_turn, is_large
 from reid_zoo.serving.signatures import Tensors
 
 _NEED_PYTHON_OR_XLA = {"PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaCallModule"}
@@ -40,6 +41,11 @@ class SessionRunner:
             ).signature_def
 
     def run(self, signature: str, inputs: Tensors) -> Tensors:
+        if sum(map(is_large, inputs.get("image_bytes", ()))):
+            return in_turn(lambda: self._run(signature, inputs))
+        return self._run(signature, inputs)
+
+    def _run(self, signature: str, inputs: Tensors) -> Tensors:
         definition = self._signatures[signature]
         feeds = {tensor.name: inputs[name] for name, tensor in definition.inputs.items()}
         try:

@@ -12,6 +12,8 @@ import numpy as np
 
 from reid_zoo.serving.server import LocalServer
 
+MARKUP = "<img src=x onerror=\"document.title='run'\"> 100%/#?&"
+START = 1_780_000_000  # 2026-05-28T20:26:40Z
 http = httpx.Client(trust_env=False, timeout=60)
 COMMAND_WITHOUT_TENSORFLOW = [
     sys.executable,

@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from served import COMMAND_WITHOUT_TENSORFLOW, b64, codes_of, http, serving, states, wait_for
 
-from reid_zoo import ReidError
-from reid_zoo.serving import guards, repository
+from reid_zoo import Gallery, ReidError
+from reid_zoo.serving import bodies, repository
+from reid_zoo.serving.client import RemoteEncoder
 from reid_zoo.serving.protocol import MAX_BATCH
 from reid_zoo.serving.repository import Repository
 from reid_zoo.serving.server import LocalServer
@@ -157,6 +158,8 @@ def test_a_token_guards_every_path(exports):
         ({"host": "0.0.0.0"}, "set REID_ZOO_TOKEN"),
         ({"host": ""}, "set REID_ZOO_TOKEN"),
         ({"token": "short"}, "16 or more"),
+        ({"writable": True}, "name it with --gallery"),
+        ({"keep_crops": True}, "needs --writable"),
         ({"engine": "litrt"}, "did you mean litert"),
         ({"gallery": "no.gallery"}, "there is no gallery"),
     ],
@@ -176,7 +179,7 @@ def test_a_wrong_folder_or_a_busy_port(exports, tmp_path):
 
 
 def test_the_body_limit_holds_however_the_body_comes(tiny, monkeypatch):
-    monkeypatch.setattr(guards, "MAX_BODY", 1000)
+    monkeypatch.setattr(bodies, "MAX_BODY", 1000)
     url, body = f"{tiny}:predict", b" " * 1001
     assert http.post(url, content=body[1:]).status_code == 400
     assert http.post(url, content=body).status_code == 413
@@ -198,6 +201,33 @@ def test_pixels_must_be_bytes(tiny, value):
     pixels[0][5][5][0] = value
     reply = http.post(f"{tiny}:predict", json={"signature_name": "encode_pixels", "instances": pixels})
     assert reply.status_code == 400
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_pixels_arrive_exactly_however_they_are_spaced(tiny, tiny_model, indent):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 128, 64, 3), dtype=np.uint8)
+    body = json.dumps({"signature_name": "encode_pixels", "instances": pixels.tolist()}, indent=indent)
+    reply = http.post(f"{tiny}:predict", content=body).json()
+    np.testing.assert_array_equal(codes_of(reply["predictions"]), tiny_model.encode(pixels))
+
+
+@pytest.mark.parametrize("value", [b"[],", b"{},", b"1.5,", b'"ab",'])
+def test_a_flood_of_values_is_refused_unparsed(tiny, value):
+    body = gzip.compress(b'{"instances": [' + value * 100_000 + b"1]}")
+    reply = http.post(f"{tiny}:predict", content=body, headers={"Content-Encoding": "gzip"})
+    assert reply.status_code == 400 and "too many values" in reply.json()["error"]
+
+
+def test_health_needs_a_model_where_there_is_no_gallery(server, tmp_path):
+    assert http.get(f"{server}/healthz").json() == {"status": "ok"}
+    with serving(tmp_path) as empty:
+        assert http.get(f"{empty}/healthz").status_code == 503
+
+
+def test_a_gallery_filled_through_a_server_uses_the_exports_model(server, exports, crops, tmp_path):
+    Gallery(tmp_path / "g", RemoteEncoder(f"{server}/v1/models/tiny")).add(crops[:3])
+    with serving(exports, gallery=tmp_path / "g") as url:
+        assert http.post(f"{url}/search", content=crops[1].read_bytes()).json()["matches"][0]["distance"] == 0
 
 
 @given(

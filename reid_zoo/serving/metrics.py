@@ -1,0 +1,36 @@
+"""What the server tells Prometheus. Labels hold routes' patterns, and never a name or a path as it came."""
+
+import math
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from reid_zoo.errors import ReidError
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._requests = Counter(
+            "reid_zoo_requests", "Requests answered.", ("method", "route", "status"), registry=registry
+        )
+        self._seconds = Histogram(
+            "reid_zoo_request_duration_seconds", "Time to answer.", ("method", "route"), registry=registry
+        )
+
+    def observe(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(method, route, status).inc()
+        self._seconds.labels(method, route).observe(seconds)
+
+    def watch_gallery(self, count_entries: Callable[[], int]) -> None:
+        def entries() -> float:
+            try:
+                return count_entries()
+            except ReidError:  # the other metrics matter most while the database is down
+                return math.nan
+
+        Gauge("reid_zoo_gallery_entries", "Entries held.", registry=self._registry).set_function(entries)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
