@@ -1,5 +1,6 @@
 """`reid-zoo serve` under load, and the exported graph's codes beside `encode`'s.
 
+python benchmarks/serving.py rate savedmodels/fusion/1
 python benchmarks/serving.py speed savedmodels/fusion/1
 python benchmarks/serving.py rollover savedmodels/fusion/1
 python benchmarks/serving.py agreement savedmodels/fusion/1 Market-1501-v15.09.15
@@ -7,13 +8,17 @@ python benchmarks/serving.py agreement savedmodels/fusion/1 Market-1501-v15.09.1
 
 import http.client
 import json
+import re
+import selectors
 import shutil
+import socket
 import statistics
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -43,18 +48,43 @@ def publish(version, base, number):
 
 
 @contextmanager
-def served(version, engine):
+def served(version, engine, *options):
     """A server of its own for a copy of the export: its process, URL and base folder."""
     with tempfile.TemporaryDirectory() as base:
         publish(version, Path(base), 1)
-        with serve(base, f"--engine={engine}") as (process, url):
+        with serve(base, f"--engine={engine}", *options) as (process, url):
             yield psutil.Process(process), urlsplit(f"{url}/v1/models/model"), Path(base)
 
 
-def request_bodies():
+def drawn_jpegs():
     with tempfile.TemporaryDirectory() as folder:
-        files = draw_people(folder, people=16, images=4)
-        return [json.dumps({"instances": [b64(path.read_bytes())]}).encode() for path in files]
+        return [path.read_bytes() for path in draw_people(folder, people=16, images=4)]
+
+
+def request_bodies():
+    return [json.dumps({"instances": [b64(jpeg)]}).encode() for jpeg in drawn_jpegs()]
+
+
+def post_all(port, path, bodies):
+    """Each client sends one body and waits. They are bare sockets, which leave the cores to the server."""
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n".encode()
+    requests, waiting = [head % len(body) + body for body in bodies], len(bodies)
+    with selectors.DefaultSelector() as selector, ExitStack() as stack:
+        for _ in range(CLIENTS):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            selector.register(client, selectors.EVENT_READ, bytearray())
+            client.sendall(requests.pop())
+        while waiting:
+            for (client, _, _, reply), _ in selector.select():
+                reply += client.recv(2**16) or sys.exit("the server closed a connection")
+                headers, _, content = reply.partition(b"\r\n\r\n")
+                if content and len(content) == int(re.search(rb"content-length: (\d+)", headers)[1]):
+                    if not headers.startswith(b"HTTP/1.1 200"):
+                        sys.exit(content.decode())
+                    reply.clear()
+                    waiting -= 1
+                    if requests:
+                        client.sendall(requests.pop())
 
 
 def load(url, bodies, count):
@@ -89,6 +119,35 @@ def saved_codes(file, images, model):
             sys.exit(f"{file} holds another model's codes")
         rows = {Path(path).name: row for row, path in enumerate(saved["paths"])}
         return saved["codes"][[rows[Path(image).name] for image in images]]
+
+
+@app.command()
+def rate(version: Path, images: int = 384, rounds: int = 4):
+    """REST beside Python's `encode`, taking turns. CPU time is that of the process that encodes."""
+    model = reid_zoo.load(version / MODEL).on_cpu()
+    jpegs, bodies = (list(islice(cycle(each), images)) for each in (drawn_jpegs(), request_bodies()))
+    with tempfile.TemporaryDirectory() as folder:
+        gallery = reid_zoo.Gallery(Path(folder, "site.gallery"), model)
+        gallery.add(jpegs[:64])
+        with served(version, "litert", f"--gallery={gallery.path}") as (server, url, _):
+            jobs = {
+                "Python's encode": (psutil.Process(), lambda: model.encode(jpegs)),
+                "REST predict": (server, lambda: post_all(url.port, f"{url.path}:predict", bodies)),
+                "REST search": (server, lambda: post_all(url.port, "/search", jpegs)),
+            }
+            runs = {name: [] for name in jobs}
+            for _ in range(1 + rounds):  # the first warms up
+                for name, (process, job) in jobs.items():
+                    start, used = time.perf_counter(), sum(process.cpu_times()[:2])
+                    job()
+                    runs[name].append((time.perf_counter() - start, sum(process.cpu_times()[:2]) - used))
+    medians = {name: np.median(times[1:], axis=0) / images for name, times in runs.items()}
+    base_wall, base_cpu = medians["Python's encode"]
+    rows = [
+        (name, round(1 / wall), f"{base_wall / wall:.0%}", f"{cpu * 1000:.2f}", f"{base_cpu / cpu:.0%}")
+        for name, (wall, cpu) in medians.items()
+    ]
+    report(("", "images/s", "of Python's", "CPU ms an image", "rate by CPU time"), rows)
 
 
 @app.command()

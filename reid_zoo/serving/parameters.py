@@ -7,7 +7,8 @@ from reid_zoo.errors import ReidError, unknown_name
 
 async def check_parameters(request: Request) -> None:
     """Each must be one that the route's OpenAPI description lists, and only a list may be repeated."""
-    operation = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
+    method = "get" if request.method == "HEAD" else request.method.lower()
+    operation = request.app.openapi()["paths"][request.scope["route"].path_format][method]
     schemas = {
         each["name"]: each["schema"] for each in operation.get("parameters", ()) if each["in"] == "query"
     }

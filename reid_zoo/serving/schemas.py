@@ -1,6 +1,5 @@
 """The parameters and replies of the gallery's routes, as OpenAPI describes them."""
 
-from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -102,8 +101,6 @@ class Summary(BaseModel):
     people: int
     cameras: dict[str, int] = Field(description="Each camera's number of entries.")
     adapted_cameras: list[str] = Field(description="The cameras for which the model has a correction.")
-    first_time: datetime | None
-    last_time: datetime | None
     writable: bool
 
 

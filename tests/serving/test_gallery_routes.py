@@ -213,6 +213,7 @@ def test_health_and_metrics(api, gallery):
         (s.labels["route"], s.labels["status"]) for s in samples if s.name == "reid_zoo_requests_total"
     }
     assert requests == {("/healthz", "200"), ("/people/{name}", "200"), ("other", "404")}
+    assert api.head("/healthz").is_success
     gallery.path.unlink()
     assert [api.get(path).status_code for path in ("/healthz", "/entries", "/metrics")] == [503, 503, 200]
 

@@ -89,7 +89,7 @@ def test_a_result_searches_by_its_stored_code_and_back_returns(page, gallery, cr
     for choose in (
         result.click,
         lambda: result.press("Enter"),
-        lambda: result.drag_to(page.locator("#heading")),
+        lambda: result.drag_to(page.locator(".tile img").first),
     ):
         expect_matches(page, matches)
         choose()

@@ -43,8 +43,9 @@ function tile(entry, href, heading, actions) {
 function timeline(entries) {
   const [first, last] = [entries[0].time, entries.at(-1).time];
   const length = new Date(last) - new Date(first);
-  const lanes = [...Map.groupBy(entries, (entry) => entry.camera ?? "no camera")].flatMap(([camera, own]) => {
-    const dots = own.map((entry) => {
+  const byCamera = Map.groupBy(entries, (entry) => entry.camera ?? "no camera");
+  const lanes = [...byCamera.keys()].sort().flatMap((camera) => {
+    const dots = byCamera.get(camera).map((entry) => {
       const dot = element("a", { href: `#entry=${entry.id}`, title: moment(entry.time), tabIndex: -1 });
       dot.style.left = `${length ? (100 * (new Date(entry.time) - new Date(first))) / length : 50}%`;
       return dot;
