@@ -34,7 +34,20 @@ def tiny_model():
     return reid_zoo.load(Path(__file__).parent / "fixtures/tiny_model")
 
 
-@pytest.fixture
-def place(tmp_path):
-    """Where a new gallery can be made."""
-    return tmp_path / "site.gallery"
+@pytest.fixture(scope="session")
+def postgresql():
+    from postgresql_server import Server, find_programs
+
+    if not (programs := find_programs()):
+        pytest.skip("PostgreSQL's programs, with pgvector, are not on PATH")
+    # Without fsync it still survives being killed, though not a power cut.
+    yield (server := Server(programs, "fsync=off"))
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def place(request, tmp_path):
+    """Where a new gallery can be made. A test that uses it runs on each store."""
+    if request.param == "sqlite":
+        return tmp_path / "site.gallery"
+    return request.getfixturevalue("postgresql").url()

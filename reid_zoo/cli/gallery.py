@@ -1,8 +1,7 @@
-"""The `gallery` group: looking after a gallery's file."""
+"""The `gallery` group: looking after a gallery."""
 
 import re
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,17 +15,24 @@ from reid_zoo.cli.common import (
     print_record,
     print_table,
 )
-from reid_zoo.cli.gallery_options import CamerasFilter, PeopleFilter, SinceFilter, UntilFilter, open_gallery
+from reid_zoo.cli.gallery_options import (
+    GALLERY_HELP,
+    CamerasFilter,
+    PeopleFilter,
+    SinceFilter,
+    UntilFilter,
+    open_gallery,
+)
 from reid_zoo.errors import ReidError
 
 if TYPE_CHECKING:
     from reid_zoo.gallery.gallery import Gallery
 
 app = typer.Typer()
-group = typer.Typer(help="Inspect, correct, export or re-encode a gallery.", no_args_is_help=True)
+group = typer.Typer(help="Inspect, correct, copy, export or re-encode a gallery.", no_args_is_help=True)
 app.add_typer(group, name="gallery")
 
-GalleryArgument = Annotated[Path, typer.Argument(help="The gallery's file.")]
+GalleryArgument = Annotated[str, typer.Argument(help=GALLERY_HELP)]
 IdsFilter = Annotated[
     list[int] | None, typer.Option("--entry", "--id", help="Only this id; may be repeated.")
 ]
@@ -108,18 +114,29 @@ def remove(
     _require_all(opened, entry, person)
     count = opened.remove(entry, person, older_than=age, before=before, dry_run=dry_run)
     if entry and person and not count and not (older_than or before):
-        raise ReidError(f"nothing was changed: those entries of {gallery} show other people")
+        raise ReidError(f"nothing was changed: those entries of {opened.path} show other people")
     print_record(as_json, **{"would_remove" if dry_run else "removed": count}, entries=len(opened))
 
 
 @group.command()
 def export(
     gallery: GalleryArgument,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A name ending in .npz, .npy, .csv or .faiss.")],
+    out: Annotated[str, typer.Option("--out", "-o", help="A name ending in .npz, .npy, .csv or .faiss.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Write its entries for NumPy, a spreadsheet or FAISS."""
     print_record(as_json, exported=open_gallery(gallery).export(out))
+
+
+@group.command()
+def copy(
+    gallery: Annotated[str, typer.Argument(metavar="FROM", help=GALLERY_HELP)],
+    to: Annotated[str, typer.Argument(metavar="TO", help="A file or URL that has no gallery yet.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Copy all of it, from a file to PostgreSQL, back, or within either."""
+    copied = open_gallery(gallery).copy(to)
+    print_record(as_json, copied=len(copied), to=str(copied.path))
 
 
 @group.command()
@@ -148,7 +165,7 @@ def reencode(
     name_each(lost)
     print_record(as_json, reencoded=len(opened), dropped=len(lost))
     if was_calibrated and opened.calibration is None:
-        note(f"The old thresholds do not fit the new codes; run: reid-zoo calibrate {gallery}")
+        note(f"The old thresholds do not fit the new codes; run: reid-zoo calibrate {opened.path}")
 
 
 def _require_all(gallery: "Gallery", ids: list[int] | None, people: list[str] | None) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +11,9 @@ from reid_zoo.cli.common import MODEL_HELP, note, open_model
 if TYPE_CHECKING:
     from reid_zoo.gallery.gallery import Gallery
 
-GalleryOption = Annotated[Path, typer.Option("--gallery", "-g", help="The gallery's file.")]
+# A gallery is given as text, since a Path would drop one of a URL's two slashes.
+GALLERY_HELP = "The gallery's file or postgresql:// URL."
+GalleryOption = Annotated[str, typer.Option("--gallery", "-g", help=GALLERY_HELP)]
 ModelOption = Annotated[str | None, typer.Option(help=f"{MODEL_HELP} A gallery has its own copy.")]
 CameraOption = Annotated[
     str | None, typer.Option(help="The camera that took these images, if names do not say.")
@@ -31,7 +32,7 @@ UntilFilter = Annotated[str | None, typer.Option(help="Only entries before this 
 
 
 def open_gallery(
-    path: Path, model: str | None = None, create: bool = False, keep_crops: bool = False
+    path: str, model: str | None = None, create: bool = False, keep_crops: bool = False
 ) -> "Gallery":
     from reid_zoo.gallery.gallery import Gallery
 
@@ -41,7 +42,7 @@ def open_gallery(
 
 
 @contextmanager
-def open_or_create(path: Path, model: str | None, keep_crops: bool = False) -> Iterator["Gallery"]:
+def open_or_create(path: str, model: str | None, keep_crops: bool = False) -> Iterator["Gallery"]:
     """A gallery to fill. If the command fails before it adds anything, a new one is deleted again."""
     gallery = open_gallery(path, model, create=True, keep_crops=keep_crops)
     try:

@@ -43,7 +43,7 @@ def compare(
     second: Path,
     model: Annotated[str | None, typer.Option(help=MODEL_HELP)] = None,
     gallery: Annotated[
-        Path | None, typer.Option("--gallery", "-g", help="Use its model and calibration.")
+        str | None, typer.Option("--gallery", "-g", help="Use its model and calibration.")
     ] = None,
     camera: Annotated[
         list[str] | None, typer.Option(help="The camera of both, or, given twice, of each.")
@@ -73,7 +73,7 @@ def compare(
 
 @app.command()
 def calibrate(
-    model: Annotated[str, typer.Argument(help=f"A gallery's file, or a model. {MODEL_HELP}")],
+    model: Annotated[str, typer.Argument(help=f"A gallery, or a model. {MODEL_HELP}")],
     data: Annotated[Path | None, typer.Argument(help=f"{DATA_HELP} [default: the gallery's entries]")] = None,
     rate: Annotated[
         float, typer.Option("--false-match-rate", "--rate", help="How often a stranger may be accepted.")
@@ -81,27 +81,33 @@ def calibrate(
     out: Annotated[
         Path | None, typer.Option(help="Save the model with its calibration in this folder.")
     ] = None,
-    gallery: Annotated[Path | None, typer.Option("--gallery", "-g", help="Store it in this gallery.")] = None,
+    gallery: Annotated[str | None, typer.Option("--gallery", "-g", help="Store it in this gallery.")] = None,
     pattern: PatternOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the thresholds that mean "the same person" on labelled images from your cameras."""
     from reid_zoo.files import require_unused
+    from reid_zoo.gallery.locations import is_url
     from reid_zoo.retrieval.identity import calibrate_on
     from reid_zoo.zoo.encoder import Encoder
 
-    if Path(model).is_file() and gallery is not None:
-        raise ReidError(f"{model} is a file, so it is taken for the gallery; leave --gallery out")
-    if Path(model).is_file():
-        gallery = Path(model)
+    is_gallery = not model.startswith(("hf://", "http://", "https://")) and (
+        is_url(model) or Path(model).is_file()
+    )
+    if is_gallery and gallery is not None:
+        raise ReidError(
+            "the first argument is a file or a database, so it is the gallery; leave --gallery out"
+        )
+    if is_gallery:
+        gallery = model
     elif data is None:
-        raise ReidError(f"give labelled images too, or a gallery's file: reid-zoo calibrate {model} DATA")
+        raise ReidError(f"give labelled images too, or a gallery: reid-zoo calibrate {model} DATA")
     if out is not None:
         require_unused(out)
     if gallery is not None:
-        with open_or_create(gallery, None if Path(model).is_file() else model) as opened:
+        with nullcontext(open_gallery(gallery)) if is_gallery else open_or_create(gallery, model) as opened:
             calibration = opened.calibrate(data, rate, pattern)
-        note(f"Stored in {gallery}.")
+        note(f"Stored in {opened.path}.")
     else:
         encoder = open_model(model)
         calibration = calibrate_on(encoder, str(data), rate, pattern)
@@ -208,5 +214,5 @@ def identify(
     if any(answer.status == "uncalibrated" for answer in found):
         note(f"No match is claimed: {why_uncalibrated(calibration)}")
     elif calibration and not calibration.templates and threshold is None:
-        note(f"This calibration of format 1 misses most people; renew it: reid-zoo calibrate {gallery}")
+        note(f"This calibration of format 1 misses most people; renew it: reid-zoo calibrate {opened.path}")
     exit_if_unreadable(errors, "the rest were answered")

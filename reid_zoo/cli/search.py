@@ -159,5 +159,5 @@ def search(
     for text in [*pooled, *order_notes(results)]:
         note(text)
     if not any(results):
-        note("No entry passes these filters." if len(opened) else f"{gallery} is empty.")
+        note("No entry passes these filters." if len(opened) else f"{opened.path} is empty.")
     exit_if_unreadable(list(errors.values()), "the rest were searched")

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ from reid_zoo.gallery.export import export
 from reid_zoo.gallery.idempotency import Addition
 from reid_zoo.gallery.identification import Identification, Identifier, calibrate_entries
 from reid_zoo.gallery.indexing import Indexing, IndexReport
+from reid_zoo.gallery.locations import is_url
 from reid_zoo.gallery.pictures import OnError
 from reid_zoo.gallery.reencoding import Lost, Reencoding
 from reid_zoo.gallery.sqlite.file import SQLiteStore
@@ -64,14 +66,16 @@ class Gallery:
     calibration or a threshold.
 
     Args:
-        path: The gallery's file.
+        path: The gallery's file, or a `postgresql://` URL. Afterwards `self.path` opens it again, and
+            prints without a password.
         model: A zoo name, a saved folder or an encoder. An existing gallery needs none.
         create: Whether to create a gallery that does not exist.
         keep_crops: Whether what this object adds is stored with its picture.
         timeout: How many seconds a call waits for other processes.
 
     Raises:
-        ReidError: If the file is no gallery, or holds the codes of another model.
+        ReidError: If it is no gallery, or holds the codes of another model.
+        StoreError: From any call, if the file or the server cannot be used.
 
     Example:
         >>> gallery = Gallery("site.gallery", "fusion")
@@ -88,8 +92,7 @@ class Gallery:
         keep_crops: bool = False,
         timeout: float = 120,
     ) -> None:
-        self._store: Store = SQLiteStore(path, timeout)
-        self._timeout = timeout
+        self._store, self._timeout = _open_store(path, timeout), timeout
         self.path, self.keep_crops, self._created = self._store.location, keep_crops, False
         if not self._store.exists():
             if not create:
@@ -152,7 +155,7 @@ class Gallery:
         return f"Gallery({str(self.path)!r}, model={self._header().model!r}, entries={len(self)})"
 
     def close(self) -> None:
-        """Free the codes held in memory. Nothing is lost without it: no file stays open between calls."""
+        """Free the codes held in memory and any idle connections. Nothing is lost without it."""
         self._store.unload()
 
     def discard_if_new(self) -> None:
@@ -667,6 +670,8 @@ class Gallery:
 
     def export(self, path: StrPath) -> int:
         """Write the entries as .npz, .npy, .csv or .faiss, and return how many there are."""
+        if is_url(path):
+            raise ReidError("an export is a file; to fill a database, use `reid-zoo gallery copy`")
         if Path(path).resolve() == self.path:
             raise ReidError(f"{path} is the gallery itself; export to another name")
         with self._transaction() as transaction:
@@ -695,7 +700,7 @@ class Gallery:
             with self._transaction() as source:
                 copy_all(source, target)
 
-        store = SQLiteStore(to, self._timeout)
+        store = _open_store(to, self._timeout)
         if store.exists() or not store.create(fill):
             raise ReidError(f"nothing was copied: {store.location} already exists; choose another name")
         return Gallery(store.location, create=False, keep_crops=self.keep_crops, timeout=self._timeout)
@@ -773,6 +778,16 @@ class Gallery:
         with self._transaction(True, fingerprint) as transaction:
             calibration.check_bits(transaction.header().bits)
             transaction.set_meta(calibration=calibration.to_dict())
+
+
+def _open_store(location: StrPath, timeout: float) -> Store:
+    if not is_url(location):
+        return SQLiteStore(location, timeout)
+    if not find_spec("psycopg"):
+        raise ReidError("PostgreSQL needs an extra; install it: pip install 'reid-zoo[postgresql]'")
+    from reid_zoo.gallery.postgresql.database import PostgreSQLStore
+
+    return PostgreSQLStore(os.fspath(location), timeout)
 
 
 def _count(value: int | None, name: str = "limit") -> int | None:

@@ -22,6 +22,8 @@ IdArray = NDArray[np.int64]
 Sightings = dict[tuple[str, str | None], NDArray[Any]]
 """For each person and camera, numbers that stand for their entries, in order of id."""
 
+LOCKED = "another process keeps it locked; try again when that has finished"
+
 
 class StoreError(ReidError):
     """The file or the server cannot be used just now, whatever the request."""
@@ -97,8 +99,8 @@ class Transaction(ABC):
         """When these entries were added, in Unix seconds and in order of id."""
 
     @abstractmethod
-    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
-        """The records whose picture is a whole file with one of these digests or paths, in order of id."""
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
+        """The records that share a `file_hash` with one of these digests or paths, in order of id."""
 
     @abstractmethod
     def scan(self) -> Iterator[tuple[IdArray, Codes]]:
@@ -194,6 +196,21 @@ class Transaction(ABC):
         digest = hashlib.blake2b(content, digest_size=size, key=self.meta["salt"].encode()).digest()
         return int.from_bytes(digest, signed=True)
 
+    def file_hash(self, key: bytes | str) -> int:
+        """What a file is found by, given its digest or its path. It is too short to identify one."""
+        return self.hash(encode_text(key) if isinstance(key, str) else key, 4)
+
+    def file_hashes(self, record: Record) -> tuple[int, ...]:
+        """Those of the record's digest and path, if its picture is a whole file."""
+        if record.digest and record.source and not record.framed:
+            return self.file_hash(record.digest), self.file_hash(record.source)
+        return ()
+
+    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
+        """The records whose picture is a whole file with one of these digests or paths, in order of id."""
+        found = self.candidate_files(digests, sources).items()
+        return {id: r for id, r in found if r.digest in digests or r.source in sources}
+
     def erased(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of the digests that have a tombstone."""
         by_hash = {self.hash(digest): digest for digest in digests}
@@ -233,6 +250,11 @@ class Store(ABC):
 
     def prepare_shortlists(self) -> None:  # noqa: B027
         """Build what searches with `exact=False` need, for a store in which they need anything."""
+
+
+def check_format(location: object, found: int, known: int) -> None:
+    if found > known:
+        raise ReidError(f"{location} has gallery format {found}, newer than {known}; upgrade reid_zoo")
 
 
 def encode_text(text: str) -> bytes:

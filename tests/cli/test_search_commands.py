@@ -142,6 +142,42 @@ def test_a_gallery_is_looked_after(tmp_path):
     assert answer("gallery", "info", "g").items() >= {"entries": 16, "cameras": {"c1": 8, "c2": 8}}.items()
 
 
+def test_every_command_takes_a_url_and_prints_no_password(postgresql, tmp_path):
+    url, image, printed = postgresql.url(), "people/p001/c1_001.jpg", []
+
+    def ask(*arguments):
+        printed.append(run(*arguments).output)
+        return answer(*arguments)
+
+    assert answer("gallery", "copy", "g", url)["copied"] == 24
+    assert ask("index", "people", "-g", url)["unchanged"] == 24
+    assert ask("search", image, "-g", url, "--html", "out.html") == answer("search", image, "-g", "g")
+    assert ask("calibrate", url)["threshold"] == ask("calibrate", TINY, "people", "-g", url)["threshold"]
+    assert ask("identify", image, "-g", url)[0]["person"] == "p001"
+    assert ask("compare", image, image, "-g", url)["same"]
+    assert ask("gallery", "label", url, "ann", "--entry", 1) == {"labelled": 1}
+    assert ask("gallery", "list", url, "--person", "ann")[0]["id"] == 1
+    assert ask("gallery", "export", url, "--out", "g.csv") == {"exported": 24}
+    assert ask("gallery", "reencode", url, TINY)["reencoded"] == 24
+    assert ask("gallery", "remove", url, "--older-than", "0d")["entries"] == 0
+    printed += [str(ask("gallery", "info", url)), run("search", image, "-g", url).output]
+    printed += [run("gallery", "copy", url, postgresql.url()).output, (tmp_path / "out.html").read_text()]
+    new = postgresql.url()
+    for mistake in (
+        ("index", "nowhere", "-g", new, "--model", TINY),
+        ("gallery", "info", new),
+        ("calibrate", new),
+        ("calibrate", url, "-g", "g"),
+        ("gallery", "copy", "g", url),
+        ("gallery", "export", "g", "--out", url),
+    ):
+        with pytest.raises(ReidError) as error:
+            run(*mistake)
+        printed.append(str(error.value))
+    assert not [text for text in printed if "hunter2" in text]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["g", "g.csv", "out.html", "people"]
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

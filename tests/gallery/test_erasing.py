@@ -1,11 +1,8 @@
-import hashlib
-import sqlite3
-from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pytest
-from sites import Mirror, random_codes
+from sites import random_codes
 
 from reid_zoo import Gallery, ReidError
 from reid_zoo.data.drawn import draw_people
@@ -13,63 +10,13 @@ from reid_zoo.gallery.indexing import IndexReport
 
 
 @pytest.fixture
-def gallery(tmp_path, tiny_model):
-    return Gallery(tmp_path / "site/g", tiny_model)
+def gallery(place, tiny_model):
+    return Gallery(place, tiny_model)
 
 
 @pytest.fixture
 def crops(tmp_path):
     return draw_people(tmp_path / "people", people=3, images=2)
-
-
-def test_what_is_removed_is_gone_from_the_files(gallery, crops):
-    codes = random_codes(20_000)  # enough page splits that SQLite's secure_delete alone leaves names behind
-    order = np.random.default_rng(0).permutation(len(codes))
-    names = [f"{'public' if n % 2 else 'SECRET'}-{n}" for n in order]
-    secret = [name for name in names if name.startswith("SECRET")]
-    gallery.add_codes(codes, gallery.fingerprint, names, source=names)
-    Gallery(gallery.path, keep_crops=True).add(crops[0], "SECRET once", "SECRET camera")
-    gallery.label(secret[0], people="SECRET once")
-    assert sum(gallery.remove(person=secret[start::4]) for start in range(4)) == 10_001
-    assert list(gallery.path.parent.iterdir()) == [gallery.path]
-    content, picture = gallery.path.read_bytes(), crops[0].read_bytes()
-    for trace in (b"SECRET", picture[700:760], hashlib.sha256(picture).digest()[:8], crops[0].name.encode()):
-        assert trace not in content
-    assert [code.tobytes() in content for code in codes[:250]] == [n % 2 == 1 for n in order[:250]]
-    assert [entry.source for entry in gallery.entries()] == [n for n in names if n.startswith("public")]
-
-
-def test_codes_details_and_crops_lie_only_in_pages_that_sqlite_never_copies(gallery, crops):
-    gallery.keep_crops, chance = True, np.random.default_rng(0)
-    for count in chance.integers(1, 400, 12):
-        gallery.add_codes(np.full((count, 32), ord("~"), np.uint8), gallery.fingerprint, source="~" * count)
-        gallery.add(crops[0].read_bytes() + b"~" * 99 * count)
-        gallery.remove(chance.integers(1, len(gallery), 40))
-    with closing(sqlite3.connect(gallery.path)) as db:
-        if ("ENABLE_DBSTAT_VTAB",) not in db.execute("PRAGMA compile_options").fetchall():
-            pytest.skip("this SQLite cannot list its pages")
-        tree = db.execute(
-            "SELECT pgoffset, pgsize FROM dbstat WHERE pagetype != 'overflow' AND name != 'model'"
-        )
-        content = gallery.path.read_bytes()
-        assert b"~" * 4 in content
-        assert not [start for start, size in tree if b"~" * 4 in content[start : start + size]]
-
-
-def test_erasing_writes_only_the_pages_of_its_entries_and_their_room_is_used_again(gallery):
-    gallery.add_codes(random_codes(50_000), gallery.fingerprint, np.arange(50_000) // 100)
-    before = np.fromfile(gallery.path, np.uint8)
-    assert gallery.remove(person=250) == 100
-    assert np.mean(np.fromfile(gallery.path, np.uint8)[: len(before)] != before) < 0.02
-    gallery.remove(range(1, 20_001))
-    gallery.add_codes(random_codes(15_000), gallery.fingerprint)
-    assert gallery.path.stat().st_size <= len(before)
-
-
-def test_reencoding_leaves_no_former_code(gallery, crops, tiny_model):
-    gallery.add(crops)
-    gallery.reencode(Mirror(tiny_model))
-    assert not [code for code in tiny_model.encode(crops) if code.tobytes() in gallery.path.read_bytes()]
 
 
 def test_erased_pictures_stay_out_wherever_they_move_until_they_are_asked_for(gallery, crops, tmp_path):

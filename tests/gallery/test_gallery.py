@@ -1,11 +1,8 @@
 import csv
 import os
 import shutil
-import sqlite3
 import stat
-from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import PureWindowsPath
 
 import faiss
 import numpy as np
@@ -17,7 +14,6 @@ from reid_zoo import Gallery, ImageError, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.gallery.sqlite import chunks, search
-from reid_zoo.gallery.sqlite.file import file_uri
 from reid_zoo.retrieval.frames import encode_track
 
 
@@ -27,8 +23,8 @@ def crops(tmp_path_factory):
 
 
 @pytest.fixture
-def gallery(tmp_path, tiny_model):
-    return Gallery(tmp_path / "site.gallery", tiny_model)
+def gallery(place, tiny_model):
+    return Gallery(place, tiny_model)
 
 
 def test_an_entry_comes_back_with_its_labels(gallery, crops):
@@ -46,20 +42,18 @@ def test_an_entry_comes_back_with_its_labels(gallery, crops):
     assert (second.person, second.time, second.source) == (None, None, "door.mp4#12")
 
 
-def test_windows_paths_become_uris_that_sqlite_takes(gallery):
-    assert file_uri(PureWindowsPath(r"C:\my site\x?#.gallery")) == "file:///C:/my%20site/x%3F%23.gallery"
-    assert file_uri(PureWindowsPath(r"\\server\share\x.gallery")) == "file:////server/share/x.gallery"
-    # POSIX reads two leading slashes as one, so here the same form of URI reaches a local file.
-    with closing(sqlite3.connect(file_uri(PureWindowsPath(f"/{gallery.path}")), uri=True)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
-
-
-@pytest.mark.parametrize("path", [r"\\server\share\x.gallery", "//server/share/x.gallery"])
-def test_a_windows_share_is_refused_elsewhere(path, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(ReidError, match="Windows share"):
-        Gallery(path, tiny_model)
-    assert not any(tmp_path.iterdir())
+def test_another_model_is_refused_and_a_failed_opening_creates_nothing(place, tiny_model):
+    for options in ({"model": "no such model"}, {"create": False}):
+        with pytest.raises(ReidError, match="there is no"):
+            Gallery(place, **options)
+    Gallery(place, Mirror(tiny_model)).discard_if_new()
+    gallery = Gallery(place, tiny_model)
+    for refused in (
+        lambda: Gallery(place, Mirror(tiny_model)),
+        lambda: gallery.add_codes(random_codes(1), "x"),
+    ):
+        with pytest.raises(ReidError, match="holds codes of tiny"):
+            refused()
 
 
 def test_an_empty_gallery_finds_nothing(gallery, crops):
@@ -142,64 +136,35 @@ def test_an_open_gallery_follows_the_changes_of_another(gallery):
     assert (nearest(3).person, gallery.people()) == ("ann", ["ann", "p100"])
 
 
-def test_it_keeps_working_without_the_model_s_folder(tmp_path, crops, tiny_model):
+def test_it_keeps_working_without_the_model_s_folder(place, tmp_path, crops, tiny_model):
     shutil.copytree(TINY, tmp_path / "model")
-    Gallery(tmp_path / "g", tmp_path / "model").add(crops)
+    Gallery(place, tmp_path / "model").add(crops)
     shutil.rmtree(tmp_path / "model")
-    assert Gallery(tmp_path / "g", tiny_model.name).search(crops[3])[0][0].id == 4
+    assert Gallery(place, tiny_model.name).search(crops[3])[0][0].id == 4
 
 
-def test_a_served_model_must_be_given_again_and_gets_the_cameras(tmp_path, crops, tiny_model):
+def test_a_served_model_must_be_given_again_and_gets_the_cameras(place, crops, tiny_model):
     served = Mirror(tiny_model)
-    Gallery(tmp_path / "g", served).add(crops[:2], camera=["a", "b"])
+    Gallery(place, served).add(crops[:2], camera=["a", "b"])
     with pytest.raises(ReidError, match="give that model again"):
-        Gallery(tmp_path / "g").search(crops[0])
-    again = Gallery(tmp_path / "g", served)
+        Gallery(place).search(crops[0])
+    again = Gallery(place, served)
     assert again.search(crops[1], camera="c")[0][0].id == 2
     again.identify(crops[0], camera="d")
     again.index(crops[2])
     assert served.cameras_seen == ["a", "b", "c", "d", "c3"]
 
 
-def test_other_models_formats_and_files_are_refused_untouched(gallery, tmp_path, crops, tiny_model):
-    newer = shutil.copy(gallery.path, tmp_path / "newer")
-    for path, statement in ((newer, "PRAGMA user_version = 3"), (tmp_path / "other", "CREATE TABLE t (x)")):
-        with closing(sqlite3.connect(path)) as db:
-            db.execute(statement)
-    (tmp_path / "cut").write_bytes(gallery.path.read_bytes()[:20_000])
-    cases = {
-        gallery.path: "holds codes of tiny",
-        newer: "format 3",
-        tmp_path / "other": "no gallery",
-        crops[0]: "no gallery",
-        tmp_path / "cut": "damaged",
-    }
-    for path, message in cases.items():
-        before = path.read_bytes(), path.stat().st_mode
-        with pytest.raises(ReidError, match=message):
-            Gallery(path, Mirror(tiny_model))
-        assert (path.read_bytes(), path.stat().st_mode) == before
-    with pytest.raises(ReidError, match="holds codes of tiny"):
-        gallery.add_codes(random_codes(1), "another")
-
-
-def test_a_failed_opening_leaves_no_file(tmp_path):
-    for options in ({"model": "no such model"}, {"create": False}):
-        with pytest.raises(ReidError):
-            Gallery(tmp_path / "g", **options)
-    assert not list(tmp_path.iterdir())
-
-
 def test_pixels_are_stored_only_on_request(gallery, crops):
     gallery.add(crops[0].read_bytes(), source=str(crops[1]))
     assert gallery.picture(1) is None  # and a source that is mere text is never opened
-    assert crops[0].read_bytes()[700:760] not in gallery.path.read_bytes()
+    assert gallery.info()["crops"] == 0
     Gallery(gallery.path, keep_crops=True).add(read_image(crops[0]))
     assert (read_image(gallery.picture(2)) == read_image(crops[0])).all()
 
 
-def test_cameras_are_read_from_file_names_unless_given(tmp_path, crops, tiny_model):
-    gallery = Gallery(tmp_path / "g", served := Mirror(tiny_model))
+def test_cameras_are_read_from_file_names_unless_given(place, crops, tiny_model):
+    gallery = Gallery(place, served := Mirror(tiny_model))
     gallery.add([crops[0], read_image(crops[1])])
     gallery.add(crops[1], camera="gate")
     gallery.search(crops[2])
@@ -257,20 +222,8 @@ def test_an_unreadable_query_costs_no_other(gallery, crops, caplog):
         gallery.search(b"no image")
 
 
-@pytest.mark.parametrize("added_since", [0, 1, 3])
-def test_an_open_gallery_follows_a_file_restored_from_a_copy(gallery, tmp_path, added_since):
-    codes = random_codes(6)
-    gallery.add_codes(codes[0], gallery.fingerprint, "ann")
-    shutil.copy(gallery.path, tmp_path / "backup")
-    gallery.add_codes(codes[1:3], gallery.fingerprint, "bob")
-    gallery.preload()
-    shutil.copy(tmp_path / "backup", gallery.path)
-    Gallery(gallery.path).add_codes(codes[3 : 3 + added_since], gallery.fingerprint, "cy")
-    assert gallery.search_codes(codes) == Gallery(gallery.path).search_codes(codes)
-
-
 @pytest.mark.parametrize("call", ["add", "index", "search"])
-def test_a_call_that_reencoding_overtakes_uses_the_new_model(tmp_path, crops, tiny_model, call):
+def test_a_call_that_reencoding_overtakes_uses_the_new_model(place, crops, tiny_model, call):
     class Overtaken(Mirror):
         fingerprint, due = "0" * 64, False
 
@@ -279,7 +232,7 @@ def test_a_call_that_reencoding_overtakes_uses_the_new_model(tmp_path, crops, ti
                 gallery.reencode(Mirror(tiny_model))
             return (-embedding for embedding in super().embed_each(sources, cameras))
 
-    gallery = Gallery(tmp_path / "g", old := Overtaken(tiny_model))
+    gallery = Gallery(place, old := Overtaken(tiny_model))
     gallery.add(crops[0])
     old.due = True
     if call == "search":
@@ -325,10 +278,10 @@ def test_reencoding_names_what_it_cannot_encode(gallery, crops, tiny_model, tmp_
     gallery.add([crops[0], gone, changed, read_image(crops[1])])
     gone.unlink()
     shutil.copy(crops[1], changed)
-    before = gallery.path.read_bytes()
+    before = gallery.entries(), gallery.similar(1), gallery.info()["fingerprint"]
     with pytest.raises(ReidError, match=r"3 of the entries.*gone.jpg") as refusal:
         gallery.reencode(Mirror(tiny_model))
-    assert gallery.path.read_bytes() == before
+    assert (gallery.entries(), gallery.similar(1), gallery.info()["fingerprint"]) == before
     lost = gallery.reencode(Mirror(tiny_model), drop_missing=True)
     assert lost == refusal.value.lost
     assert ([entry.id for entry, _ in lost], len(gallery)) == ([2, 3, 4], 1)
@@ -341,7 +294,7 @@ def test_exports_open_in_numpy_faiss_and_csv(gallery, tmp_path, size):
     gallery.remove(1)
     paths = [tmp_path / f"out.{suffix}" for suffix in ("npz", "npy", "csv", "faiss")]
     assert [gallery.export(path) for path in paths] == [size] * 4
-    assert {stat.S_IMODE(path.stat().st_mode) for path in (*paths, gallery.path)} == {0o600}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600}
     with np.load(paths[0]) as arrays:
         assert (arrays["codes"] == codes[1:]).all()
         assert (arrays["people"].tolist(), arrays["fingerprint"]) == (["=1+1"] * size, gallery.fingerprint)

@@ -34,15 +34,16 @@ def calibration():
 
 
 @pytest.fixture
-def gallery(tmp_path, calibration):
-    gallery = Gallery(tmp_path / "g", Decoder())
+def gallery(place, calibration):
+    gallery = Gallery(place, Decoder())
     gallery.calibration = calibration
     return gallery
 
 
 @pytest.mark.parametrize("enrolled", [10, 400])
-def test_new_people_are_found_and_the_promised_rate_holds(gallery, enrolled):
-    tracks = tracks_of(enrolled + 150)
+def test_new_people_are_found_and_the_promised_rate_holds(tmp_path, calibration, enrolled):
+    gallery, tracks = Gallery(tmp_path / "g", Decoder()), tracks_of(enrolled + 150)
+    gallery.calibration = calibration
     images = [image for person in tracks[:enrolled] for image in person[0]]
     gallery.add(images, np.repeat(range(enrolled), 4), "c1")
     found = [gallery.identify(person[1], "c2", track=True)[0].person for person in tracks[:enrolled][:50]]
@@ -107,8 +108,8 @@ def test_templates_follow_renaming_and_erasing_by_another_process(gallery):
     assert (answer.status, answer.nearest.person) == ("unknown", "bob")
 
 
-def test_a_threshold_by_hand_needs_no_calibration(tmp_path):
-    gallery, ((images, _),) = Gallery(tmp_path / "g", Decoder()), tracks_of(1)
+def test_a_threshold_by_hand_needs_no_calibration(place):
+    gallery, ((images, _),) = Gallery(place, Decoder()), tracks_of(1)
     distance = bit_distances(*(np.frombuffer(image, np.uint8)[None] for image in images[:2])).item()
     assert gallery.identify(images[0], enrol=True, threshold=0)[0].status == "enrolled"
     answers = [gallery.identify(images[1], threshold=limit)[0] for limit in (distance, distance - 1, None)]

@@ -20,8 +20,8 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def gallery(tmp_path, tiny_model):
-    return Gallery(tmp_path / "g", Mirror(tiny_model))
+def gallery(place, tiny_model):
+    return Gallery(place, Mirror(tiny_model))
 
 
 def test_only_what_is_new_or_changed_is_encoded(gallery, folder, tmp_path):

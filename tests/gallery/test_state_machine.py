@@ -26,10 +26,10 @@ class Expected:
 
 
 class Machine:
-    def __init__(self, root, pictures, model, seed):
+    def __init__(self, place, root, pictures, model, seed):
         self.root, self.pictures, self.chance = root, pictures, random.Random(seed)
         self.models = [model, Mirror(model)]
-        self.gallery = Gallery(root / "g", model, keep_crops=True)
+        self.gallery = Gallery(place, model, keep_crops=True)
         self.files, self.entries, self.erased, self.last_id = {}, {}, set(), 0
         for folder in FOLDERS:  # each keeps one file, so that the layout stays a folder per person
             (root / "crops" / folder).mkdir(parents=True)
@@ -110,7 +110,7 @@ class Machine:
         assert self.gallery.reencode(self.models[0]) == []
 
     def reopen(self):
-        self.gallery = Gallery(self.root / "g", self.models[0], keep_crops=True)
+        self.gallery = Gallery(self.gallery.path, self.models[0], keep_crops=True)
         self.gallery.preload()
 
     def check(self, codes):
@@ -134,10 +134,10 @@ def pictures(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_gallery_behaves_as_its_plain_model(tmp_path, tiny_model, pictures, seed, monkeypatch):
+def test_a_gallery_behaves_as_its_plain_model(place, tmp_path, tiny_model, pictures, seed, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK", 3)
     monkeypatch.setattr(indexing, "STEP", 4)
-    machine = Machine(tmp_path, pictures, tiny_model, seed)
+    machine = Machine(place, tmp_path, pictures, tiny_model, seed)
     codes = {model: model.encode(pictures) for model in machine.models}
     weights = {
         "write": 4,

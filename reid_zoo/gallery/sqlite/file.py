@@ -17,7 +17,7 @@ from reid_zoo.gallery.sqlite.blobs import PAGE_SIZE
 from reid_zoo.gallery.sqlite.format1 import Format1Tables, migrate
 from reid_zoo.gallery.sqlite.search import Searcher
 from reid_zoo.gallery.sqlite.tables import Tables
-from reid_zoo.gallery.store import Store, StoreError, Transaction
+from reid_zoo.gallery.store import LOCKED, Store, StoreError, Transaction, check_format
 from reid_zoo.locks import fork_safe_lock
 
 FORMAT = 2
@@ -33,7 +33,7 @@ _SETTINGS = (
 _CAUSES = {
     sqlite3.SQLITE_FULL: "the disk is full; free some space and try again",
     sqlite3.SQLITE_IOERR: "the disk is full or failing; free some space or check it",
-    sqlite3.SQLITE_BUSY: "another process keeps it locked; try again when that has finished",
+    sqlite3.SQLITE_BUSY: LOCKED,
     sqlite3.SQLITE_NOTADB: "it is no gallery; choose another name, or the file that `index` wrote",
     sqlite3.SQLITE_CORRUPT: "it is damaged; restore it from a copy, or index the images again",
     sqlite3.SQLITE_READONLY: "it or its folder is read-only",
@@ -115,10 +115,7 @@ class SQLiteStore(Store):
     def _format(self, db: sqlite3.Connection) -> int:
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise ReidError(f"cannot use {self.location}: {_CAUSES[sqlite3.SQLITE_NOTADB]}")
-        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-            raise ReidError(
-                f"{self.location} has gallery format {version}, newer than {FORMAT}; upgrade reid_zoo"
-            )
+        check_format(self.location, version := db.execute("PRAGMA user_version").fetchone()[0], FORMAT)
         return int(version)
 
     @contextmanager

@@ -49,10 +49,12 @@ class Format1Tables(Tables):
     def _count_crops(self) -> int:
         return int(self._db.execute(f"SELECT count(crop) FROM {self._table}").fetchone()[0])
 
-    def _ids_of_files(self, digests: Collection[bytes], sources: Collection[str]) -> list[int]:
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
         query = f"SELECT id, digest, source FROM {self._table} WHERE digest IS NOT NULL AND NOT framed"
         found = self._db.execute(query)
-        return [id for id, digest, source in found if digest in digests or decode_text(source) in sources]
+        return self.records(
+            id for id, digest, path in found if digest in digests or decode_text(path) in sources
+        )
 
 
 def _with_provenance(record: Record, named_by_index: bool) -> Record:

@@ -118,9 +118,9 @@ class Tables(Transaction):
     def times_added(self, ids: IdArray) -> NDArray[np.float64]:
         return self._chunks.rows(ids)["added"]
 
-    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
-        found = self.records(self._ids_of_files(digests, sources)).items()  # short hashes can collide
-        return {id: r for id, r in found if r.digest in digests or r.source in sources}
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
+        query, hashes = "SELECT id FROM files WHERE hash = ?", map(self.file_hash, (*digests, *sources))
+        return self.records([id for hash in hashes for (id,) in self._db.execute(query, (hash,))])
 
     def scan(self) -> Iterator[tuple[IdArray, Codes]]:
         return ((rows["id"], codes) for rows, codes in self._chunks.read())
@@ -225,16 +225,7 @@ class Tables(Transaction):
         self._db.executemany("DELETE FROM files WHERE hash = ? AND id = ?", self._file_rows(records))
 
     def _file_rows(self, records: Mapping[int, Record]) -> Iterator[tuple[int, int]]:
-        for id, record in records.items():
-            if record.digest and record.source and not record.framed:
-                yield self.hash(record.digest, 4), id
-                yield self.hash(encode_text(record.source), 4), id
-
-    def _ids_of_files(self, digests: Collection[bytes], sources: Collection[str]) -> list[int]:
-        hashes = [self.hash(key, 4) for key in (*digests, *map(encode_text, sources))]
-        return [
-            id for key in hashes for (id,) in self._db.execute("SELECT id FROM files WHERE hash = ?", (key,))
-        ]
+        return ((hash, id) for id, record in records.items() for hash in self.file_hashes(record))
 
 
 def _encode(record: Record) -> bytes:
