@@ -1,7 +1,10 @@
 """What holds only of a gallery in PostgreSQL. The other files here test both stores alike."""
 
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +13,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
+from postgresql_server import PASSWORD
 from sites import Mirror, crowd, random_codes, site
 
 from reid_zoo import Gallery, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.gallery import indexing
 from reid_zoo.gallery.postgresql import connections, search, tables
+from reid_zoo.gallery.postgresql.address import parse_address
 from reid_zoo.gallery.store import StoreError
 
 
@@ -167,6 +173,22 @@ def test_a_user_who_only_owns_the_database_is_told_what_to_ask_for(db, postgresq
     gallery = Gallery(url, tiny_model)
     assert gallery.similar(*gallery.add_codes(random_codes(1), gallery.fingerprint))[0].distance == 0
     assert gallery.path.name == "site"
+
+
+def test_the_compose_file_s_replicas_serve_the_gallery_that_it_creates(postgresql, gallery):
+    file = Path(__file__).parents[2] / "serving/compose.postgresql.yaml"
+    services = yaml.safe_load(file.read_text())["services"]
+    _, *arguments, url = services["create"]["command"]
+    assert [url in services[name]["command"] for name in ("replica1", "replica2")] == [True, True]
+    assert parse_address(url).parameters == {"user": "reid", "host": "database", "dbname": "reid"}
+    assert (
+        services["create"]["environment"]["PGPASSWORD"]
+        == services["database"]["environment"]["POSTGRES_PASSWORD"]
+    )
+    printed = subprocess.check_output(
+        [sys.executable, *arguments, gallery.path], env=os.environ | {"PGPASSWORD": PASSWORD}
+    )
+    assert printed.decode().strip() == repr(gallery)
 
 
 def test_the_path_opens_the_gallery_again_but_shows_no_password(gallery, postgresql):

@@ -18,8 +18,8 @@ from reid_zoo.retrieval.fair import SAMPLE, FairRanking
 
 logger = logging.getLogger(__name__)
 
-PREFIX_BITS = 512
-SHORTLIST = 200
+PREFIX_BITS = 1024
+SHORTLIST = 300
 INDEXED_FROM = 20_000  # entries; fewer are searched exactly in about the same time
 INDEX = "entries_prefix"
 

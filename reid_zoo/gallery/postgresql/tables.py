@@ -172,6 +172,8 @@ class Tables(Transaction):
         self._put_crops(records)
 
     def set_codes(self, codes: Mapping[int, bytes]) -> None:
+        if not codes:
+            return
         if len(codes) == self.meta["size"]:  # building the graph again is quicker than changing all of it
             self._db.execute(f"DROP INDEX IF EXISTS {INDEX}")
         for ids in _batches(codes):
@@ -180,8 +182,7 @@ class Tables(Transaction):
                 "WHERE id = entry",
                 [ids, [as_bit_string(codes[id]) for id in ids]],
             )
-        if codes:
-            self.revise()
+        self.revise()
 
     def delete(self, ids: Iterable[int]) -> None:
         for batch in _batches(sorted(map(int, ids))):

@@ -119,7 +119,8 @@ class Tables(Transaction):
         return self._chunks.rows(ids)["added"]
 
     def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
-        query, hashes = "SELECT id FROM files WHERE hash = ?", map(self.file_hash, (*digests, *sources))
+        hashes = [*map(self.file_hash, digests), *map(self.file_hash, sources)]
+        query = "SELECT id FROM files WHERE hash = ?"
         return self.records([id for hash in hashes for (id,) in self._db.execute(query, (hash,))])
 
     def scan(self) -> Iterator[tuple[IdArray, Codes]]:
