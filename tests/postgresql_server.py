@@ -29,7 +29,9 @@ def find_programs():
 class Server:
     def __init__(self, programs, *settings):
         self.programs, self.settings = programs, settings
-        self.folder = Path(tempfile.mkdtemp(prefix="reid-zoo-pg-"))
+        self.folder = Path(
+            tempfile.mkdtemp(prefix="reid-zoo-pg-", dir="/tmp")
+        )  # a socket's path must be short
         self._account = {"cwd": self.folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(self.folder, "nobody")

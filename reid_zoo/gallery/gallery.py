@@ -402,9 +402,10 @@ class Gallery:
         """
         while True:
             with self._transaction() as transaction:
-                if not len(ids := transaction.select(Filter([id]))):
-                    raise NoSuchEntryError(f"there is no entry {id}; see `reid-zoo gallery list`")
-                code, fingerprint = transaction.codes(ids), transaction.header().fingerprint
+                code = transaction.codes(transaction.select(Filter([id])))
+                fingerprint = transaction.header().fingerprint
+            if not len(code):
+                raise NoSuchEntryError(f"there is no entry {id}; see `reid-zoo gallery list`")
             with suppress(ModelChangedError):
                 return self._search(fingerprint, code, k, **options)[0]
 
@@ -695,13 +696,11 @@ class Gallery:
         Example:
             >>> shared = Gallery("site.gallery").copy("postgresql://reid@db/site")
         """
-
-        def fill(target: Transaction) -> None:
+        store, created = _open_store(to, self._timeout), False
+        if not store.exists():
             with self._transaction() as source:
-                copy_all(source, target)
-
-        store = _open_store(to, self._timeout)
-        if store.exists() or not store.create(fill):
+                created = store.create(partial(copy_all, source))
+        if not created:
             raise ReidError(f"nothing was copied: {store.location} already exists; choose another name")
         return Gallery(store.location, create=False, keep_crops=self.keep_crops, timeout=self._timeout)
 

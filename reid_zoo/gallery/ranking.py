@@ -36,12 +36,13 @@ def rank(
         for queries in np.array_split(pending, min(batches, len(pending))):
             found = nearest(codes[queries], *ranking.prepare(codes[queries]), depth)
             for query, (rows, distances) in zip(queries.tolist(), found, strict=True):
-                best = (distances > 0).argsort(kind="stable")
-                best = (best[_first_of_each_person(rows.take(best))] if per_person else best)[:k]
-                if len(best) < k and len(rows) == depth < most:
+                if np.count_nonzero(distances[1:]) < len(distances) - 1:
+                    copies_first = np.argsort(distances > 0, kind="stable")
+                    rows, distances = rows[copies_first], distances[copies_first]
+                best = _first_of_each_person(rows)[:k] if per_person else np.s_[:k]
+                results[query] = rows[best], distances[best]
+                if len(results[query][1]) < k and len(rows) == depth < most:
                     short.append(query)
-                else:
-                    results[query] = rows.take(best), distances[best]
         pending, depth = np.array(short, np.intp), depth * 16
     return [results[query] for query in range(len(codes))]
 
@@ -50,7 +51,8 @@ def as_matches(
     results: Sequence[Ranked], records_of: Callable[[NDArray[np.void]], Mapping[int, Record]]
 ) -> list[list[Match]]:
     """The results with their labels. `records_of` is called once, with rows in order of id."""
-    found = np.concatenate([rows for rows, _ in results])
+    # As bytes, since NumPy takes microseconds to match the fields of each pair of arrays.
+    found = np.frombuffer(b"".join(rows.tobytes() for rows, _ in results), results[0][0].dtype)
     records = records_of(found[np.unique(found["id"], return_index=True)[1]])
     entries = {id: record.entry(id) for id, record in records.items()}
     return [

@@ -54,6 +54,7 @@ def test_a_fast_search_uses_the_index_and_finds_k_wherever_there_are_k(postgresq
     long_model = type("Long", (Mirror,), {"bits": 2048})(tiny_model)
     monkeypatch.setattr(search, "INDEXED_FROM", 1000)
     monkeypatch.setattr(search, "SHORTLIST", 40)
+    monkeypatch.setattr(search, "_GRAPH_COST", 1e-9)
     # The planner may use nothing but the graph, whose scan gives up after a few hundred entries.
     options = "-c%20hnsw.max_scan_tuples%3D200%20-c%20enable_sort%3Doff"
     gallery = Gallery(f"{postgresql.url()}&options={options}", long_model)
@@ -70,6 +71,11 @@ def test_a_fast_search_uses_the_index_and_finds_k_wherever_there_are_k(postgresq
         assert [len(matches) for matches in fast] == [10] * 20
         assert np.mean([len({*a} & {*b}) for a, b in zip(exact, fast, strict=True)]) > 9.5
     assert len(gallery.search_codes(queries[0], 5000, exact=False)[0]) == 2980
+
+    with monkeypatch.context() as patch:  # at its true cost, the graph is not asked for 1% of the entries
+        patch.setattr(search, "_GRAPH_COST", 30)
+        patch.delattr(search.Search, "_shortlist")
+        assert gallery.search_codes(queries, exact=False, until=1) == gallery.search_codes(queries, until=1)
 
     gallery.close()  # a connection reports its statistics as it ends
     with postgresql.connect(gallery.path.schema) as db:

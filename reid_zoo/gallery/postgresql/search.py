@@ -24,6 +24,7 @@ INDEXED_FROM = 20_000  # entries; fewer are searched exactly in about the same t
 INDEX = "entries_prefix"
 
 _GRAPH = "m = 16, ef_construction = 64"
+_GRAPH_COST = 30  # an entry from the graph takes about as long as measuring this many
 _MAX_EF_SEARCH = 1000  # pgvector's limit; an iterative scan goes on from there
 _BUILD_BYTES_PER_ENTRY, _MAX_BUILD_BYTES = 1024, 4 << 30
 _FOUND = np.dtype([("id", np.int64), ("person", np.int32), ("distance", np.int32)])
@@ -103,19 +104,32 @@ def draw_sample(db: Connection, meta: dict[str, Any], sizes: dict[int, int]) -> 
 class Search:
     """One search. Without a `sample` it ranks by distance alone."""
 
-    def __init__(self, db: Connection, where: Condition, sample: Sample | None, exact: bool) -> None:
-        self._db, self._where, self._sample = db, where, sample
+    def __init__(
+        self, db: Connection, size: int, where: Condition, sample: Sample | None, exact: bool
+    ) -> None:
+        self._db, self._size, self._where, self._sample = db, max(size, 1), where, sample
         self.pgvector = find_pgvector(db)
         self._distance = f"OPERATOR({self.pgvector.schema}.<~>)"
-        self._uses_index = self.pgvector.has_index and not exact
+        self._longest_shortlist = self._worth_listing() if self.pgvector.has_index and not exact else 0
 
-    def run(self, codes: Codes, k: int, per_person: bool, size: int) -> list[Ranked]:
+    def run(self, codes: Codes, k: int, per_person: bool) -> list[Ranked]:
         ranking = self._sample.ranking if self._sample else FairRanking()
-        return rank(self._nearest, ranking, codes, k, per_person, max(size, 1))
+        return rank(self._nearest, ranking, codes, k, per_person, self._size)
+
+    def _worth_listing(self) -> float:
+        """The length beyond which a shortlist is slower than measuring every entry that passes the filters.
+
+        The graph knows no filters, so it yields `size / passing` entries for each one that is listed.
+        """
+        passing = self._size
+        if self._where.values:
+            query = f"EXPLAIN (FORMAT JSON) SELECT FROM entries WHERE {self._where.sql}"
+            passing = next(self._db.execute(query, self._where.values))[0][0]["Plan"]["Plan Rows"]
+        return passing**2 / (self._size * _GRAPH_COST)
 
     def _nearest(self, queries: Codes, asked: Codes, weights: Weights, depth: int) -> Iterator[Ranked]:
         shortlist = max(SHORTLIST, 4 * depth)
-        if self._uses_index:
+        if uses_index := shortlist <= self._longest_shortlist:
             self._db.execute(
                 f"SET LOCAL hnsw.ef_search = {min(shortlist, _MAX_EF_SEARCH)}; "
                 "SET LOCAL hnsw.iterative_scan = relaxed_order"
@@ -131,7 +145,7 @@ class Search:
             if self._sample and self._sample.ranking.applies:
                 weighted = f"({weighted}) * (%(factors)s::float8[])[camera + 1]"
                 values["factors"] = factors[self._sample.groups].astype(float).tolist()
-            found = self._best(self._shortlist(), weighted, values) if self._uses_index else []
+            found = self._best(self._shortlist(), weighted, values) if uses_index else []
             found = found or self._best(f"entries WHERE {self._where.sql}", weighted, values)
             rows = np.array(found, _FOUND)
             yield rows, rows["distance"]

@@ -131,9 +131,11 @@ class Tables(Transaction):
     def search(
         self, codes: Codes, k: int, wanted: Filter, per_person: bool, exact: bool, fair: bool
     ) -> list[list[Match]]:
-        search = Search(self._db, self._where(wanted), self._sample() if fair else None, exact)
+        search = Search(
+            self._db, self.meta["size"], self._where(wanted), self._sample() if fair else None, exact
+        )
         self._memory.has_index = search.pgvector.has_index
-        results = search.run(codes, k, per_person, self.meta["size"])
+        results = search.run(codes, k, per_person)
         return as_matches(results, lambda rows: self.records(rows["id"]))
 
     def sightings(self, people: Collection[str]) -> tuple[Sightings, Callable[[NDArray[Any]], Codes]]:
