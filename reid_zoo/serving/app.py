@@ -57,6 +57,8 @@ def create_app(
         lifespan=lifespan,
         docs_url=None,  # these two pages would load scripts from afar
         redoc_url=None,
+        # FastAPI would otherwise export each URL, with its names, wherever OTEL_* variables point.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         redirect_slashes=False,
         dependencies=[Depends(check_parameters)],
         responses={status: {"model": schemas.Error, "description": "A refusal."} for status in ("4XX", 503)},

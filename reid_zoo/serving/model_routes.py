@@ -1,14 +1,15 @@
 """TensorFlow Serving's predict, status and metadata API."""
 
-import asyncio
 import re
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from typing import Any
 
 from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from reid_zoo.errors import ReidError
 from reid_zoo.serving.bodies import read_body
+from reid_zoo.serving.litert import LiteRtRunner
 from reid_zoo.serving.protocol import read_request, write_reply
 from reid_zoo.serving.replies import Reply
 from reid_zoo.serving.repository import Repository
@@ -18,8 +19,8 @@ _PATHS = {
     "POST": re.compile(_MODEL + ":predict", re.IGNORECASE),
     "GET": re.compile(_MODEL + "(?P<metadata>/metadata)?", re.IGNORECASE),
 }
-# These threads mostly wait for the workers. They are apart from FastAPI's, which the gallery uses.
-_threads = ThreadPoolExecutor(64, "reid-zoo-predict")
+_FEW_IMAGES = 2**16  # bytes, which are parsed sooner than a thread is reached
+_parsing = threading.Lock()  # text can take eight times its size while it is parsed
 
 
 async def answer(request: Request) -> Response:
@@ -27,8 +28,7 @@ async def answer(request: Request) -> Response:
     name, number, wants_metadata = _read_path(request)
     if request.method == "POST":
         async with read_body(request) as body:
-            reply = await asyncio.wrap_future(_threads.submit(_predict, repository, name, number, body))
-        return Response(reply, media_type="application/json")
+            return Response(await _predict(repository, name, number, body), media_type="application/json")
     if wants_metadata:
         return Reply(_metadata(repository, name, number))
     return Reply(
@@ -36,10 +36,18 @@ async def answer(request: Request) -> Response:
     )
 
 
-def _predict(repository: Repository, name: str, number: int | None, body: bytes) -> bytes:
+async def _predict(repository: Repository, name: str, number: int | None, body: bytes) -> bytes:
     version, runner = repository.loaded(name, number)
-    signature, inputs, by_row = read_request(body, version.manifest["signature_def"])
-    return write_reply(runner.run(signature, inputs), by_row)
+    if isinstance(runner, LiteRtRunner) and len(body) <= _FEW_IMAGES:
+        signature, inputs, by_row = read_request(body, version.manifest["signature_def"])
+        return write_reply(await runner.run_async(signature, inputs), by_row)
+
+    def predict() -> bytes:
+        with _parsing:
+            signature, inputs, by_row = read_request(body, version.manifest["signature_def"])
+        return write_reply(runner.run(signature, inputs), by_row)
+
+    return await run_in_threadpool(predict)
 
 
 def _read_path(request: Request) -> tuple[str, int | None, bool]:

@@ -16,6 +16,7 @@ from PIL import Image
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.files import StrPath
 from reid_zoo.serving import layout
+from reid_zoo.serving.litert import LiteRtRunner
 from reid_zoo.serving.protocol import HttpError
 from reid_zoo.serving.signatures import DEFAULT, Runner
 
@@ -23,12 +24,6 @@ logger = logging.getLogger(__name__)
 
 KEPT_VERSIONS = 2  # as in serving/models.config: clients that pinned the old version can finish
 POLL_SECONDS = 1.0
-
-
-def _litert(version: Path) -> Runner:
-    from reid_zoo.serving.litert import LiteRtRunner
-
-    return LiteRtRunner(version)
 
 
 def _tensorflow(version: Path) -> Runner:
@@ -39,7 +34,7 @@ def _tensorflow(version: Path) -> Runner:
     return SessionRunner(version)
 
 
-ENGINES: dict[str, Callable[[Path], Runner]] = {"litert": _litert, "tensorflow": _tensorflow}
+ENGINES: dict[str, Callable[[Path], Runner]] = {"litert": LiteRtRunner, "tensorflow": _tensorflow}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.pages.render import thumbnail_jpeg
-from reid_zoo.serving.large_images import in_turn, is_large
+from reid_zoo.serving.large_images import is_large, large_image_thread
 from reid_zoo.serving.layout import MODEL
 from reid_zoo.serving.repository import Repository
 from reid_zoo.serving.workers import WORKERS, QueuedEncoder
@@ -51,7 +51,7 @@ class ServedGallery:
         with self._drawing:
             picture = self.current().picture(id)
             if picture is not None and is_large(picture):
-                return in_turn(lambda: thumbnail_jpeg(picture))
+                return large_image_thread.submit(thumbnail_jpeg, picture).result()
             return thumbnail_jpeg(picture)
 
     def _open(self) -> Gallery:

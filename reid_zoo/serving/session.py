@@ -13,7 +13,7 @@ from google.protobuf.json_format import MessageToDict
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from reid_zoo.errors import ReidError
-from reid_zoo.serving.large_images import in_turn, is_large
+from reid_zoo.serving.large_images import is_large, large_image_thread
 from reid_zoo.serving.signatures import Tensors
 
 _NEED_PYTHON_OR_XLA = {"PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaCallModule"}
@@ -42,7 +42,7 @@ class SessionRunner:
 
     def run(self, signature: str, inputs: Tensors) -> Tensors:
         if sum(map(is_large, inputs.get("image_bytes", ()))):
-            return in_turn(lambda: self._run(signature, inputs))
+            return large_image_thread.submit(self._run, signature, inputs).result()
         return self._run(signature, inputs)
 
     def _run(self, signature: str, inputs: Tensors) -> Tensors:

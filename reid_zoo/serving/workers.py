@@ -2,18 +2,18 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from functools import cache, partial
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.data.images import ImageSource, Pixels, describe, read_image
 from reid_zoo.errors import ImageError
-from reid_zoo.serving.large_images import in_turn, is_large
+from reid_zoo.serving.large_images import is_large, large_image_thread
 from reid_zoo.threads import core_count
 from reid_zoo.zoo.encoder import Encoder
-from reid_zoo.zoo.engines import LiteRtEngine, Output, open_engine
+from reid_zoo.zoo.engines import LiteRtEngine, open_engine
 
 WORKERS = min(core_count(), 16)  # each holds a packed copy of the weights
 _BATCH = 4  # as in the LiteRT engine, which gives an image the same bits alone and in a batch
@@ -21,9 +21,11 @@ _LINGER_SECONDS = 0.004
 
 
 class _Job(NamedTuple):
-    infer: Callable[[list[Pixels]], Iterable[Output]]
-    decode: Callable[[], Pixels]
-    output: Future[Output]
+    model: "QueuedEncoder"
+    source: ImageSource
+    name: str
+    camera: str | None
+    result: Future[Embeddings | ImageError]
 
 
 class QueuedEncoder(Encoder):
@@ -31,28 +33,57 @@ class QueuedEncoder(Encoder):
 
     def __init__(self, model: Encoder) -> None:
         super().__init__(model.files())
-        opened = open_engine(self.stored, model._engine_name)
+        engine = open_engine(self.stored, model._engine_name)
         # LiteRT's `run` would spread a batch over threads of its own, one image to each.
-        self._infer = opened._infer if isinstance(opened, LiteRtEngine) else opened.run
+        self._infer = engine._infer if isinstance(engine, LiteRtEngine) else engine.run
 
-    def outputs(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        pending: deque[Future[Output]] = deque()
-        for position, source in enumerate(sources):
-            pending.append(self._submit(source, describe(source, position)))
+    def submit(
+        self, source: ImageSource, camera: str | None, position: int
+    ) -> Future[Embeddings | ImageError]:
+        """Queue one image, without waiting."""
+        job = _Job(self, source, describe(source, position), camera, Future())
+        job.result.set_running_or_notify_cancel()  # so that nobody cancels it under a worker's hands
+        _queue.put(job)
+        return job.result
+
+    def embed_each(
+        self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
+    ) -> Iterator[Embeddings | ImageError]:
+        pending: deque[Future[Embeddings | ImageError]] = deque()
+        for position, (source, camera) in enumerate(zip(sources, cameras, strict=True)):
+            pending.append(self.submit(source, camera, position))
             if len(pending) > 2 * _BATCH * WORKERS:  # a few at a time, so that small requests get their turn
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
-    def _submit(self, source: ImageSource, name: str) -> Future[Output]:
-        output: Future[Output] = Future()
+    def _answer(self, jobs: list[_Job]) -> None:
+        """An image that cannot be read fails alone."""
+        decoded = [(job, pixels) for job in jobs if (pixels := self._decode(job)) is not None]
         try:
-            if is_large(source):  # now, so that no worker waits for it
-                source = in_turn(partial(read_image, source, self.input_size, name))
-            _queue().put(_Job(self._infer, partial(read_image, source, self.input_size, name), output))
+            for (job, _), output in zip(decoded, self._infer([pixels for _, pixels in decoded]), strict=True):
+                assert not isinstance(output, ImageError)
+                job.result.set_result(normalize(self.site.apply(output, job.camera) if self.site else output))
+        except Exception as error:  # the worker must outlive it
+            for job, _ in decoded:
+                if not job.result.done():
+                    job.result.set_exception(error)
+
+    def _decode(self, job: _Job, has_turn: bool = False) -> Pixels | None:
+        """None if the job has failed, or will come back to the queue."""
+        try:
+            if has_turn or not is_large(job.source):
+                return read_image(job.source, self.input_size, job.name)
+            large_image_thread.submit(self._shrink, job)
         except ImageError as error:
-            output.set_result(ImageError(str(error)))  # without the traceback, which holds the pixels
-        return output
+            job.result.set_result(ImageError(str(error)))  # without the traceback, which holds the pixels
+        except Exception as error:
+            job.result.set_exception(error)
+        return None
+
+    def _shrink(self, job: _Job) -> None:
+        if (pixels := self._decode(job, has_turn=True)) is not None:
+            _queue.put(job._replace(source=pixels))
 
 
 class _Queue:
@@ -60,52 +91,37 @@ class _Queue:
 
     def __init__(self) -> None:
         self._jobs: deque[_Job] = deque()
-        self._changed, self._free = threading.Condition(), 0
-        for _ in range(WORKERS):
-            threading.Thread(target=self._work, name="reid-zoo-serve", daemon=True).start()
+        self._changed, self._free, self._started = threading.Condition(), 0, False
 
     def put(self, job: _Job) -> None:
         with self._changed:
+            if not self._started:
+                self._started = True
+                for _ in range(WORKERS):
+                    threading.Thread(target=self._work, name="reid-zoo-serve", daemon=True).start()
             self._jobs.append(job)
             self._changed.notify()
 
     def _work(self) -> None:
-        count = 0
+        answered = 0
         while True:
-            count = _run(self._take(linger=count == _BATCH))
+            jobs = self._take(answered)
+            jobs[0].model._answer(jobs)
+            answered = len(jobs)
+            del jobs  # or an idle worker would keep a retired model in memory
 
-    def _take(self, linger: bool) -> list[_Job]:
+    def _take(self, answered: int) -> list[_Job]:
         with self._changed:
             self._free += 1
-            if linger and self._free == 1:  # the clients of a full batch tend to send their next at once
+            # The clients that were just answered tend to send their next image at once.
+            if self._free == 1 and len(self._jobs) + answered >= _BATCH:
                 self._changed.wait_for(lambda: len(self._jobs) >= _BATCH, _LINGER_SECONDS)
             self._changed.wait_for(lambda: self._jobs)
-            alike = list(takewhile(lambda job: job.infer == self._jobs[0].infer, islice(self._jobs, _BATCH)))
+            alike = list(takewhile(lambda job: job.model is self._jobs[0].model, islice(self._jobs, _BATCH)))
             count = len(alike) if len(self._jobs) >= _BATCH * self._free else 1
             self._free -= 1
             self._changed.notify(len(self._jobs) - count)
             return [self._jobs.popleft() for _ in range(count)]
 
 
-@cache
-def _queue() -> _Queue:
-    return _Queue()
-
-
-def _run(jobs: list[_Job]) -> int:
-    """Answer each job, and count them. An image that cannot be read fails alone."""
-    try:
-        readable, images = [], []
-        for job in jobs:
-            try:
-                images.append(job.decode())
-                readable.append(job)
-            except ImageError as error:
-                job.output.set_result(ImageError(str(error)))
-        for job, output in zip(readable, jobs[0].infer(images), strict=True):
-            job.output.set_result(output)
-    except Exception as error:  # the worker must outlive it
-        for job in jobs:
-            if not job.output.done():
-                job.output.set_exception(error)
-    return len(jobs)
+_queue = _Queue()

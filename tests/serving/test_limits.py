@@ -40,8 +40,8 @@ def test_the_servers_own_time_is_not_held_against_a_client(site, crops, monkeypa
     monkeypatch.setattr(connections, "PATIENCE_SECONDS", 1.5)
     monkeypatch.setattr(large_images, "LARGE_PIXELS", 0)
     release = threading.Event()
-    with ThreadPoolExecutor(2) as pool:
-        pool.submit(large_images.in_turn, release.wait)
+    with ThreadPoolExecutor(1) as pool:
+        large_images.large_image_thread.submit(release.wait)
         reply = pool.submit(http.post, f"{site}/search", content=crops[0].read_bytes())
         try:
             for _ in range(2):  # twice its patience passes
@@ -97,7 +97,10 @@ def test_large_images_are_decoded_by_one_thread(site, monkeypatch):
     assert len(threads) == 1
 
 
-@pytest.mark.parametrize(("mode", "size"), [("I;16", (4001, 4000)), ("1", (9000, 8000))])
-def test_an_image_over_the_limit_is_refused(site, mode, size):
-    reply = http.post(f"{site}/search", content=saved(Image.new(mode, size), "PNG"))
+@pytest.mark.parametrize(
+    ("mode", "size", "format"),
+    [("I;16", (4001, 4000), "PNG"), ("1", (9000, 8000), "PNG"), ("RGB", (4001, 4000), "WEBP")],
+)
+def test_an_image_over_the_limit_is_refused(site, mode, size, format):
+    reply = http.post(f"{site}/search", content=saved(Image.new(mode, size), format, lossless=True, method=0))
     assert reply.status_code == 400 and "limit of" in reply.json()["error"]
