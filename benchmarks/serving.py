@@ -61,8 +61,9 @@ def drawn_jpegs():
         return [path.read_bytes() for path in draw_people(folder, people=16, images=4)]
 
 
-def request_bodies():
-    return [json.dumps({"instances": [b64(jpeg)]}).encode() for jpeg in drawn_jpegs()]
+def request_bodies(jpegs, size=1):
+    batches = (jpegs[start : start + size] for start in range(0, len(jpegs), size))
+    return [json.dumps({"instances": list(map(b64, batch))}).encode() for batch in batches]
 
 
 def post_all(port, path, bodies):
@@ -122,17 +123,20 @@ def saved_codes(file, images, model):
 
 
 @app.command()
-def rate(version: Path, images: int = 384, rounds: int = 4):
+def rate(version: Path, images: int = 384, rounds: int = 3):
     """REST beside Python's `encode`, taking turns. CPU time is that of the process that encodes."""
     model = reid_zoo.load(version / MODEL).on_cpu()
-    jpegs, bodies = (list(islice(cycle(each), images)) for each in (drawn_jpegs(), request_bodies()))
+    jpegs = list(islice(cycle(drawn_jpegs()), images))
+    singles, batches = request_bodies(jpegs), request_bodies(jpegs, 8)
     with tempfile.TemporaryDirectory() as folder:
         gallery = reid_zoo.Gallery(Path(folder, "site.gallery"), model)
         gallery.add(jpegs[:64])
         with served(version, "litert", f"--gallery={gallery.path}") as (server, url, _):
+            predict = f"{url.path}:predict"
             jobs = {
                 "Python's encode": (psutil.Process(), lambda: model.encode(jpegs)),
-                "REST predict": (server, lambda: post_all(url.port, f"{url.path}:predict", bodies)),
+                "REST predict, 1 a request": (server, lambda: post_all(url.port, predict, singles)),
+                "REST predict, 8 a request": (server, lambda: post_all(url.port, predict, batches)),
                 "REST search": (server, lambda: post_all(url.port, "/search", jpegs)),
             }
             runs = {name: [] for name in jobs}
@@ -153,7 +157,7 @@ def rate(version: Path, images: int = 384, rounds: int = 4):
 @app.command()
 def speed(version: Path, requests: int = 320, rounds: int = 3):
     """Both engines behind the same HTTP server, taking turns."""
-    bodies, runs = request_bodies(), {engine: [] for engine in ENGINES}
+    bodies, runs = request_bodies(drawn_jpegs()), {engine: [] for engine in ENGINES}
     with ExitStack() as stack:
         servers = {engine: stack.enter_context(served(version, engine)) for engine in ENGINES}
         for _, url, _ in servers.values():
@@ -176,7 +180,7 @@ def speed(version: Path, requests: int = 320, rounds: int = 3):
 @app.command()
 def rollover(version: Path, requests: int = 10_000, engine: str = "litert"):
     """Ten stretches of load. A new version appears during the second, fourth, sixth and eighth."""
-    bodies, rows, stretch = request_bodies(), [], requests // 10
+    bodies, rows, stretch = request_bodies(drawn_jpegs()), [], requests // 10
     with served(version, engine) as (process, url, base), ThreadPoolExecutor(1) as clients:
         for step in range(1, 11):
             running = clients.submit(load, url, bodies, stretch)

@@ -154,7 +154,7 @@ def _histogram_chart(groups: Mapping[str, NDArray[Any]], unit: str) -> str:
         edges = np.arange(low, high + width + 1, width) - 0.5
     for (name, distances), color, dashes in zip(groups.items(), _COLORS, _DASHES, strict=False):
         shares = 100 * np.histogram(distances, edges)[0] / len(distances)
-        style = {"facecolor": (color, 0.2), "edgecolor": color, "linestyle": dashes}
+        style: dict[str, Any] = {"facecolor": (color, 0.2), "edgecolor": color, "linestyle": dashes}
         axes.stairs(shares, edges, fill=True, linewidth=1.5, label=name, **style)
     return _finish(axes)
 

@@ -42,8 +42,8 @@ def describe_filters(
 ) -> str:
     """The options of a search, in sentences."""
     filters = [
-        cameras and f"from camera {' or '.join(cameras)}",
-        people and f"of {' or '.join(people)}",
+        f"from camera {' or '.join(cameras)}" if cameras else None,
+        f"of {' or '.join(people)}" if people else None,
         since and f"taken at or after {since}",
         until and f"taken before {until}",
     ]

@@ -8,9 +8,8 @@ from contextlib import asynccontextmanager
 from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -26,7 +25,7 @@ from reid_zoo.serving.replies import Reply, refusal
 from reid_zoo.serving.repository import Repository
 from reid_zoo.serving.served_gallery import ServedGallery
 
-_MODELS = "/v1/{path:path}"
+_MODELS = "/v1/"
 # Replies show people, so no cache keeps them and no other site's page may embed them.
 _PRIVATE = [
     (b"cache-control", b"no-store"),
@@ -41,7 +40,7 @@ def create_app(
     token: str | None = None,
     gallery: ServedGallery | None = None,
     writable: bool = False,
-) -> FastAPI:
+) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with repository.watching():
@@ -66,7 +65,6 @@ def create_app(
     )
     app.state.repository, app.state.gallery, app.state.writable = repository, gallery, writable
     app.state.large_bodies, metrics = asyncio.Semaphore(LARGE_BODIES_AT_ONCE), Metrics()
-    app.add_route(_MODELS, model_routes.answer, ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
 
     @app.get("/healthz", response_model=schemas.Health)
     def check_health() -> Reply:
@@ -90,25 +88,24 @@ def create_app(
         metrics.watch_gallery(lambda: len(gallery.current()))
     for kind in (ReidError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(kind, refuse)
-    app.add_middleware(_Guarded, token=token, metrics=metrics)
     if token is not None:
         description = app.openapi()
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]
-    return app
+    return _Guarded(app, token, metrics)
 
 
 class _Guarded:
     """Checks the caller ahead of every route and before any of the body is read, and counts the reply."""
 
-    def __init__(self, app: ASGIApp, token: str | None, metrics: Metrics) -> None:
+    def __init__(self, app: FastAPI, token: str | None, metrics: Metrics) -> None:
         self._app, self._token, self._metrics = app, token, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        app, status, start = self._app, 500, time.perf_counter()
+        status, start, is_for_model = 500, time.perf_counter(), scope["path"].startswith(_MODELS)
 
         async def send_private(message: Message) -> None:
             nonlocal status
@@ -117,11 +114,13 @@ class _Guarded:
             await send(message)
 
         try:
-            check_caller(scope["method"], Headers(scope=scope), self._token)
-        except HttpError as error:
-            app = refusal(error)
-        try:
+            request = Request(scope | {"app": self._app}, receive)
+            check_caller(request.method, request.headers, self._token)
+            # Predictions go round FastAPI, whose layers they do not use and would pay for with every image.
+            app: ASGIApp = await model_routes.answer(request) if is_for_model else self._app
             await app(scope, receive, send_private)
+        except (ReidError, ClientDisconnect) as error:
+            await refusal(error)(scope, receive, send_private)
         finally:
-            route = getattr(scope.get("route"), "path_format", "other")
+            route = "/v1/models" if is_for_model else getattr(scope.get("route"), "path_format", "other")
             self._metrics.observe(scope["method"], route, status, time.perf_counter() - start)

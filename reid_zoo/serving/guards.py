@@ -5,6 +5,7 @@ import ipaddress
 import re
 import secrets
 from collections.abc import Mapping
+from functools import lru_cache
 
 from reid_zoo.errors import ReidError
 from reid_zoo.serving.protocol import HttpError
@@ -14,6 +15,7 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 _PORT = re.compile(r":\d*$")
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     """Judged by the text alone: any name but localhost may resolve to anything."""
     try:

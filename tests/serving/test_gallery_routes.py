@@ -5,11 +5,12 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import httpx
 import numpy as np
 import pytest
+from postgresql_server import PASSWORD
 from prometheus_client.parser import text_string_to_metric_families
 from served import COMMAND_WITHOUT_TENSORFLOW, MARKUP, START, http, serving
 
@@ -227,12 +228,21 @@ def test_openapi_types_every_reply(api):
             assert kind != "application/json" or "$ref" in content["schema"]
 
 
-def test_the_command_needs_no_export_and_no_tensorflow(gallery, crops, tmp_path):
-    command = [*COMMAND_WITHOUT_TENSORFLOW, "serve", "--gallery", gallery.path, "--writable", "--port", "0"]
+def test_the_command_needs_no_export_or_tensorflow_and_shows_no_password(gallery, place, crops, tmp_path):
+    if place != gallery.path:
+        assert PASSWORD in unquote(place)
+        gallery.copy(place)
+    command = [*COMMAND_WITHOUT_TENSORFLOW, "serve", "--gallery", place, "--writable", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as child:
         try:
-            url = next(line for line in child.stderr if line.startswith("Search ")).split()[-1]
+            shown = child.stderr.readline()
+            url = shown.split()[-1]
             assert http.post(f"{url}entries", content=crops[0].read_bytes()).json() == {"ids": [25]}
+            for path in ("", "gallery", "entries/25/similar", "entries/99/similar", "people/p002", "metrics"):
+                reply = http.get(url + path)
+                assert reply.is_success == ("99" not in path)
+                shown += reply.text
         finally:
             child.send_signal(signal.SIGTERM)
-    assert len(Gallery(gallery.path)) == 25
+        assert PASSWORD not in unquote(shown + child.stderr.read())
+    assert len(Gallery(place)) == 25

@@ -145,6 +145,7 @@ function applyFilters(view) {
   }
   const query = filters();
   if (!form.elements.k.validity.valid) throw new Error(`Matches must be a whole number from 1 to ${form.elements.k.max}.`);
+  if (form.querySelector("[type=datetime-local]:invalid")) throw new Error("Give both a date and a time of day, or clear both.");
   if (query.since >= query.until) throw new Error("“From” must be earlier than “Before”.");
   for (const name of ["since", "until"]) {
     // The times on the page are the browser's, and the server may be in another zone.
@@ -190,6 +191,8 @@ form.addEventListener("change", () => {
   history.replaceState(null, "", linkTo(Object.fromEntries([...address()].filter(([name]) => name in views))));
   show();
 });
+// A date without a time has no value, so it is no change, and would seem to filter while it does not.
+form.addEventListener("focusout", ({ target }) => target.validity.badInput && show());
 form.addEventListener("submit", (event) => event.preventDefault());
 $("choose").onclick = () => $("file").click();
 $("file").onchange = ({ target }) => {
