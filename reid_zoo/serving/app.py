@@ -114,7 +114,7 @@ class _Guarded:
             await send(message)
 
         try:
-            request = Request(scope | {"app": self._app}, receive)
+            request = Request({**scope, "app": self._app}, receive)
             check_caller(request.method, request.headers, self._token)
             # Predictions go round FastAPI, whose layers they do not use and would pay for with every image.
             app: ASGIApp = await model_routes.answer(request) if is_for_model else self._app
