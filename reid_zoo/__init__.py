@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from reid_zoo.zoo.registry import list_models as list_models
     from reid_zoo.zoo.registry import load as load
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime sends usage statistics

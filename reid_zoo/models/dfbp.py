@@ -74,7 +74,8 @@ def _network(
     x = inputs = keras.Input(example.shape[1:], name=f"{name}_input")
     if paper_input:
         x = layers.Resizing(256, 256, name=f"{name}_resize")(x)
-        x = layers.RandomCrop(224, 224, name=f"{name}_crop")(x)  # takes the centre outside training
+        x = layers.RandomCrop(224, 224, name=f"{name}_crop")(x)
+        x = layers.CenterCrop(224, 224, name=f"{name}_centre")(x)  # RandomCrop works only in training
     x = backbone.build(name, x.shape[1:], pretrained)(x)
     x = layers.GlobalAveragePooling2D(name=f"{name}_average")(x) if paper_input else average_plus_max(x, name)
     return keras.Model(inputs, x, name=name)

@@ -120,7 +120,7 @@ def test_the_verifier_squares_the_difference():
 
 def test_dfbp_resnet50_is_the_papers_architecture():
     network = reid_zoo.create("dfbp_resnet50", pretrained=False)
-    assert network.output.shape == (None, 4096)
+    assert network(IMAGES[:1]).shape == (1, 4096)
     for name in ("body_network", "part_network"):
         backbone = network.get_layer(name).get_layer(f"{name}_backbone")
         assert backbone.input.shape == (None, 224, 224, 3)

@@ -144,6 +144,12 @@ def test_camera_offsets_apply(model, crops):
     assert adapted.with_site(None, {}).fingerprint == model.fingerprint
 
 
+def test_adapt_gives_an_imported_model_camera_offsets(model, site):
+    adapted = reid_zoo.adapt(model, site)
+    assert adapted.is_imported and len(adapted.cameras) == 3
+    assert reid_zoo.evaluate(adapted, site).scores.map > reid_zoo.evaluate(model, site).scores.map
+
+
 def test_what_cannot_work_says_so(model, site, tmp_path):
     with pytest.raises(ReidError, match="imported from ONNX"):
         reid_zoo.finetune(model, site, tmp_path / "tuned")
