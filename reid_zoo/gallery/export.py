@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from reid_zoo.data.spreadsheets import as_cell
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, staged_private
 from reid_zoo.gallery.entries import Filter
 from reid_zoo.gallery.store import Transaction
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def export(transaction: Transaction, path: StrPath) -> int:
@@ -67,14 +67,9 @@ def _write_csv(transaction: Transaction, path: Path) -> None:
         )
         for ids, codes in transaction.scan():
             for entry, code in zip(transaction.entries(ids), codes, strict=True):
-                person, camera, source = map(_as_text, (entry.person, entry.camera, entry.source))
+                person, camera, source = map(as_cell, (entry.person, entry.camera, entry.source))
                 time, box = entry.time and entry.time.isoformat(), entry.box or (None,) * 4
                 writer.writerow((entry.id, person, camera, time, *box, source, code.tobytes().hex()))
-
-
-def _as_text(text: str | None) -> str | None:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text and text.startswith(_FORMULA_STARTS) else text
 
 
 def _write_faiss(transaction: Transaction, path: Path) -> None:

@@ -42,6 +42,7 @@ from reid_zoo.retrieval.labelling import File, list_files
 from reid_zoo.retrieval.templates import POOLED, spread
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import ImageEncoder, Label, Labels, list_crops, per_image
+from reid_zoo.zoo.probe import require_distinct_codes
 from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
 Model = ImageEncoder | StrPath
@@ -100,7 +101,7 @@ class Gallery:
                 raise ReidError(
                     f"there is no gallery {name}; make one: reid-zoo index IMAGES --gallery {name}"
                 )
-            model = first = as_encoder(DEFAULT_MODEL if model is None else model)
+            model = first = _usable(DEFAULT_MODEL if model is None else model)
             self._created = self._store.create(lambda transaction: transaction.set_model(first))
         header = self._header()
         self._fingerprint = self._latest = header.fingerprint  # as the caller knows it, and as last seen
@@ -531,6 +532,16 @@ class Gallery:
         with self._transaction() as transaction:
             return transaction.entries(transaction.select(Filter(ids, after=after, **filters), _count(limit)))
 
+    def named_codes(self) -> tuple[list[Entry], Codes]:
+        """The entries that have a person, in the order of adding, and their codes.
+
+        Raises:
+            ModelChangedError: If another process has re-encoded the gallery.
+        """
+        with self._transaction(fingerprint=self._fingerprint) as transaction:
+            ids = transaction.select(Filter(named_only=True))
+            return transaction.entries(ids), transaction.codes(ids)
+
     def people(self, limit: int | None = None, *, after: str | None = None) -> list[str]:
         """The names of the people who have entries, sorted. The arguments are as for `entry_counts`."""
         return list(self.entry_counts(limit, after=after))
@@ -658,7 +669,7 @@ class Gallery:
         Raises:
             ReencodeError: If an entry has no picture and may not be dropped. Nothing is changed then.
         """
-        encoder = as_encoder(model)
+        encoder = _usable(model)
         job = Reencoding(encoder, drop_missing)
         job.prepare(self._transaction)
         with self._transaction(write=True) as transaction:
@@ -777,6 +788,14 @@ class Gallery:
         with self._transaction(True, fingerprint) as transaction:
             calibration.check_bits(transaction.header().bits)
             transaction.set_meta(calibration=calibration.to_dict())
+
+
+def _usable(model: Model) -> ImageEncoder:
+    """An encoder that the user wrote is tried first, because equal codes would make everybody match."""
+    encoder = as_encoder(model)
+    if not isinstance(encoder, Encoder):
+        require_distinct_codes(encoder)
+    return encoder
 
 
 def _open_store(location: StrPath, timeout: float) -> Store:

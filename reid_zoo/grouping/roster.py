@@ -1,7 +1,6 @@
 """The people of a gallery as `link` sees them, so that each keeps one id from run to run."""
 
 import re
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,21 +27,14 @@ class Roster:
 
     def __init__(self, gallery: Gallery) -> None:
         self._gallery = gallery
-        with tempfile.TemporaryDirectory() as scratch:
-            gallery.export(path := Path(scratch) / "entries.npz")
-            with np.load(path) as stored:
-                codes, people, cameras, sources = (
-                    stored[k] for k in ("codes", "people", "cameras", "sources")
-                )
-        rows: dict[tuple[str, str], list[int]] = {}
+        entries, codes = gallery.named_codes()
+        rows: dict[tuple[str, str | None], list[int]] = {}
         self._held: dict[tuple[str, bytes], str] = {}
-        for row in np.flatnonzero(people != "").tolist():
-            rows.setdefault((str(people[row]), str(cameras[row])), []).append(row)
-            if "#" in sources[row]:
-                self._held[Path(sources[row]).name, bytes(codes[row])] = str(people[row])
-        self.sightings = [
-            Sighting(person, camera or None, codes[own[-_RECENT:]]) for (person, camera), own in rows.items()
-        ]
+        for row, entry in enumerate(entries):
+            rows.setdefault((str(entry.person), entry.camera), []).append(row)
+            if entry.source and "#" in entry.source:
+                self._held[Path(entry.source).name, bytes(codes[row])] = str(entry.person)
+        self.sightings = [Sighting(*key, codes[own[-_RECENT:]]) for key, own in rows.items()]
 
     def person_of(self, track: Track) -> str | None:
         """Who a track is, if an earlier run stored these very crops."""
