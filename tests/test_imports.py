@@ -13,8 +13,8 @@ import reid_zoo
 PACKAGE = Path(reid_zoo.__file__).parent
 # Each may import only those before it.
 ORDER = """
-    errors files locks resuming progress threads codes hub data models zoo hamming retrieval gallery pages evaluation
-    grouping training adaptation tuning serving experiments demo cli __main__ __init__
+    errors files locks resuming progress threads codes hub data models zoo hamming retrieval gallery
+    pages evaluation grouping training adaptation tuning serving experiments demo cli __main__ __init__
 """
 
 

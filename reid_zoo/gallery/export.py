@@ -14,7 +14,6 @@ from reid_zoo.gallery.entries import Filter
 from reid_zoo.gallery.store import Transaction
 
 
-
 def export(transaction: Transaction, path: StrPath) -> int:
     """Write the format that the name's ending asks for, and return the number of entries."""
     writers: dict[str, Callable[[Transaction, Path], None]] = {

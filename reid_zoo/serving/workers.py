@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from reid_zoo.codes import Embeddings, normalize
+from reid_zoo.codes import Embeddings
 from reid_zoo.data.images import ImageSource, Pixels, describe, read_image
 from reid_zoo.errors import ImageError
 from reid_zoo.serving.large_images import is_large, large_image_thread
@@ -33,9 +33,9 @@ class QueuedEncoder(Encoder):
 
     def __init__(self, model: Encoder) -> None:
         super().__init__(model.files())
-        engine = open_engine(self.stored, model._engine_name)
+        engine = open_engine(self.stored, model.engine_name)
         # LiteRT's `run` would spread a batch over threads of its own, one image to each.
-        self._infer = engine._infer if isinstance(engine, LiteRtEngine) else engine.run
+        self._infer = engine.infer if isinstance(engine, LiteRtEngine) else engine.run
 
     def submit(
         self, source: ImageSource, camera: str | None, position: int
@@ -63,7 +63,7 @@ class QueuedEncoder(Encoder):
         try:
             for (job, _), output in zip(decoded, self._infer([pixels for _, pixels in decoded]), strict=True):
                 assert not isinstance(output, ImageError)
-                job.result.set_result(normalize(self.site.apply(output, job.camera) if self.site else output))
+                job.result.set_result(self.embedding_of(output, job.camera))
         except Exception as error:  # the worker must outlive it
             for job, _ in decoded:
                 if not job.result.done():

@@ -62,7 +62,7 @@ def _random_affine(images: Tensor, noise: Tensor, size: Sequence[int], zoom: flo
 
 
 def _colour_jitter(images: Tensor, noise: Tensor, strength: float) -> Tensor:
-    """For half of the images, another camera's blur or sharpening, gamma, gain, tint, saturation, contrast."""
+    """For half of the images, another camera's sharpness, gamma, gain, tint, saturation and contrast."""
     chance, blur, sharpen, gamma, gain, red, green, blue, saturation, contrast = _columns(noise[:, _LOOK])
     amount = strength * ops.cast(chance < 0.5, "float32")
     width = (0.3 + 1.3 * ops.square(blur[..., 0])) * images.shape[2] / _BLUR_ROWS

@@ -25,7 +25,7 @@ class Encoder(ImageEncoder):
 
     def __init__(self, files: Mapping[str, bytes], origin: str = "the model") -> None:
         self.stored = storage.StoredModel(files, origin)
-        self._engine_name: str | None = None
+        self.engine_name: str | None = None
         self._engine: Engine | None = None
         self._engine_lock = threading.Lock()
 
@@ -119,16 +119,18 @@ class Encoder(ImageEncoder):
         self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
     ) -> Iterator[Embeddings | ImageError]:
         for output, camera in zip(self.outputs(sources), cameras, strict=True):
-            if not isinstance(output, ImageError):
-                output = normalize(self.site.apply(output, camera) if self.site else output)
-            yield output
+            yield output if isinstance(output, ImageError) else self.embedding_of(output, camera)
+
+    def embedding_of(self, output: Embeddings, camera: str | None) -> Embeddings:
+        """From the network's output for one image."""
+        return normalize(self.site.apply(output, camera) if self.site else output)
 
     def outputs(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
         """In order, the network's output [bits] for each image, before `site`, or the reason it has none."""
         if not sources:
             return
         with self._engine_lock:
-            engine = self._engine = self._engine or open_engine(self.stored, self._engine_name)
+            engine = self._engine = self._engine or open_engine(self.stored, self.engine_name)
         yield from engine.run(sources)
 
     def to_keras(self) -> "keras.Model":
@@ -149,7 +151,7 @@ class Encoder(ImageEncoder):
     def on_cpu(self) -> "Encoder":
         """The same model on the int8 engine, whatever GPU there is and whatever REID_ZOO_ENGINE says."""
         model = Encoder(self.stored.files)
-        model._engine_name = "litert"
+        model.engine_name = "litert"
         return model
 
     def with_site(self, site: SiteCorrection | None, card: Mapping[str, Any]) -> "Encoder":

@@ -73,9 +73,10 @@ class LiteRtEngine:
             raise primitives.UntranslatableError(f"LiteRT refuses it ({cause})") from error
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        return map_images(self._infer, sources, self._size)
+        return map_images(self.infer, sources, self._size)
 
-    def _infer(self, images: list[Pixels]) -> list[NDArray[np.float32]]:
+    def infer(self, images: list[Pixels]) -> list[NDArray[np.float32]]:
+        """The outputs for decoded images, computed on the calling thread."""
         try:
             interpreter = self._idle.get_nowait()
         except queue.Empty:
@@ -146,9 +147,9 @@ class OnnxEngine:
         self._centre, self._projection = arrays[CENTRE], arrays[PROJECTION]
 
     def run(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        return map_images(partial(map, self._infer), sources, self._size)
+        return map_images(partial(map, self.infer), sources, self._size)
 
-    def _infer(self, pixels: Pixels) -> NDArray[np.float32]:
+    def infer(self, pixels: Pixels) -> NDArray[np.float32]:
         features = self._embedder.features(self._preprocessing.apply(pixels), self._output)
         # Not `@`: the threads of BLAS would compete with ours, which already fill every core.
         return np.einsum("d,db->b", features - self._centre, self._projection)
