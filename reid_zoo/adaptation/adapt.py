@@ -6,17 +6,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from reid_zoo.adaptation.derived import child_card, open_parent
-from reid_zoo.adaptation.site_data import pixels_of, spread, usable
+from reid_zoo.adaptation.site_data import outputs_on, pixels_of, spread, usable
 from reid_zoo.adaptation.site_statistics import camera_bias, fit_offsets, fit_projection
 from reid_zoo.data import table
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.images import Images, ImageSource, describe, list_images
 from reid_zoo.data.labels import clean
-from reid_zoo.data.records import Record, Records, cameras_of, sources_of
+from reid_zoo.data.records import Record, Records, cameras_of
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, require_unused
 from reid_zoo.retrieval.labelling import list_files
@@ -80,7 +77,7 @@ def adapt(
 
 def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
     cameras = cameras_of(sample)
-    bias = camera_bias(_outputs(parent, sample[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
+    bias = camera_bias(outputs_on(parent, sample[:_BIAS_IMAGES]), cameras[:_BIAS_IMAGES])
     needed = bias >= FITTING_BIAS or parent.site is not None  # an adapted model's layers hide its bias
     counts = dict(sorted(Counter(name or "" for name in cameras).items()))
     report = {"images": len(sample), "cameras": counts, "camera_bias": round(bias, 3), "changed": needed}
@@ -95,7 +92,7 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
         )
     card |= {"adaptation": report}
     if parent.is_imported:  # it has no layers to change
-        return parent.with_site(fit_offsets(_outputs(parent, sample), cameras), card)
+        return parent.with_site(fit_offsets(outputs_on(parent, sample), cameras), card)
 
     from reid_zoo.adaptation import site_network
     from reid_zoo.training.inference import outputs_of, refit_batch_norms
@@ -106,11 +103,6 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
     projection = fit_projection(outputs, cameras)
     offsets = fit_offsets(projection.apply(outputs), cameras)
     return Encoder.from_keras(site_network.with_projection(network, projection), card, site=offsets)
-
-
-def _outputs(model: Encoder, records: Records) -> NDArray[Any]:
-    """Before any camera's correction. The records are known to be readable."""
-    return np.array(list(model.outputs(sources_of(records))))
 
 
 def _records(images: Images, camera: Labels, camera_folders: bool, pattern: str | None, bgr: bool) -> Records:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from reid_zoo.adaptation.adapt import BATCH_NORM_IMAGES, MAX_IMAGES
 from reid_zoo.adaptation.derived import child_card, open_parent
-from reid_zoo.adaptation.site_data import findable, pixels_of, spread, usable
+from reid_zoo.adaptation.site_data import findable, outputs_on, pixels_of, spread, usable
 from reid_zoo.adaptation.site_statistics import fit_offsets
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.provenance import trained_people
@@ -150,13 +150,12 @@ def _train(
     """Frozen layers keep their batch norms fixed, so those get the site's statistics first."""
     from reid_zoo.adaptation import site_network
     from reid_zoo.training import loop
-    from reid_zoo.training.inference import multiplications, outputs_of, refit_batch_norms
+    from reid_zoo.training.inference import multiplications, refit_batch_norms
 
     records, size = site.train, parent.input_size
     sample = spread(records, MAX_IMAGES, lambda record: record.camera, seed)
-    pixels = pixels_of(sample, size)
     network = site_network.without_projection(parent.to_keras())
-    refit_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
+    refit_batch_norms(network, pixels_of(sample[:BATCH_NORM_IMAGES], size))
 
     if epochs is None:
         affordable = _MULTIPLICATIONS / max(multiplications(network), 1)
@@ -165,10 +164,7 @@ def _train(
     trained = loop.train(recipe, [site], start=Encoder.from_keras(network, card), runner=runner)
     card |= {key: trained.card[key] for key in ("trained_on", "trained_with")}
     card["finetuning"] = {"dataset": site.name, **census(records), "recipe": asdict(recipe)}
-    network = trained.to_keras()
-    # No projection: training has done its work, and on top of that it costs accuracy.
-    offsets = fit_offsets(outputs_of(network, pixels), cameras_of(sample))
-    return Encoder.from_keras(network, card, site=offsets)
+    return trained.with_site(fit_offsets(outputs_on(trained, sample), cameras_of(sample)), card)
 
 
 def _recipe_for(network: "keras.Model") -> Recipe:

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reid_zoo.data.images import Pixels, read_image
-from reid_zoo.data.records import Record, Records, by_person, cameras_of
+from reid_zoo.data.records import Record, Records, by_person, cameras_of, sources_of
 from reid_zoo.data.splits import stable_hash
 from reid_zoo.errors import ImageError
 from reid_zoo.progress import track
+from reid_zoo.zoo.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 _COMPARED_SIZE = (128, 64)
@@ -72,6 +74,11 @@ def findable(records: Iterable[Record], at_least: int) -> set[str]:
         return across
     # Scoring one of those few would turn on the same-camera rule, and leave the others with no answer.
     return max(across, {person for person, group in groups.items() if len(group) > 1} - across, key=len)
+
+
+def outputs_on(model: Encoder, records: Records) -> NDArray[np.float32]:
+    """The model's outputs before any camera's correction, for records that are known to be readable."""
+    return np.array(list(model.outputs(sources_of(records))))
 
 
 def pixels_of(records: Records, size: tuple[int, int]) -> Pixels:

@@ -117,6 +117,11 @@ def fusion_weights(network: keras.Model) -> tuple[list[float], float, float]:
     return list(network.get_layer("part_feature").coefficients), eta, phi
 
 
+def unfused_features(network: keras.Model) -> tuple[list[Tensor], Tensor]:
+    """A DFBP network's subregion features and its body feature, before alpha, eta and phi apply."""
+    return list(network.get_layer("part_feature").input), network.get_layer("fused").input[1]
+
+
 def set_fusion_weights(
     network: keras.Model,
     alpha: Sequence[float] | None = None,

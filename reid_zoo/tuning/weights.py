@@ -10,8 +10,7 @@ from reid_zoo.codes import binarize
 from reid_zoo.data.records import Records, cameras_of, people_of, sources_of
 from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.evaluation.significance import Outcomes
-from reid_zoo.models.dfbp import PAPER_ALPHA, fusion_weights, set_fusion_weights
-from reid_zoo.models.features import feature_tensors
+from reid_zoo.models.dfbp import PAPER_ALPHA, fusion_weights, set_fusion_weights, unfused_features
 from reid_zoo.tuning.search import CURRENT, PAPER, Problem, Values
 from reid_zoo.zoo.dfbp_features import DfbpFeatures
 from reid_zoo.zoo.encoder import Encoder
@@ -39,8 +38,8 @@ def weights_problem(model: Encoder, records: Records) -> Problem:
     }
     if _settings(starts[CURRENT]) == _settings(starts[PAPER]):
         del starts[CURRENT]
-    unfused = [x for name in ("subregions", "branches") for x in feature_tensors(network)[name]]
-    last_layers, cameras = keras.Model(unfused, network.outputs[0]), cameras_of(records)
+    subregions, body = unfused_features(network)
+    last_layers, cameras = keras.Model([*subregions, body], network.outputs[0]), cameras_of(records)
     (found,) = DfbpFeatures.of_each(network, [sources_of(records)])
     features = [keras.ops.array(x) for x in (*found.subregions.swapaxes(0, 1), found.body)]
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.data.images import Images
-from reid_zoo.models.dfbp import fusion_weights
-from reid_zoo.models.features import feature_tensors
+from reid_zoo.models.dfbp import fusion_weights, unfused_features
 from reid_zoo.zoo.encoder import Encoder
 
 
@@ -22,8 +21,7 @@ class DfbpFeatures:
     @classmethod
     def of_each(cls, network: keras.Model, image_sets: Iterable[Images]) -> list["DfbpFeatures"]:
         alpha, _, _ = fusion_weights(network)
-        features = feature_tensors(network)
-        (body,), subregions = features["branches"], features["subregions"]
+        subregions, body = unfused_features(network)
         joined = keras.layers.Concatenate(name="unfused")([body, *subregions])
         unfused = Encoder.from_keras(keras.Model(network.inputs[0], joined, name=network.name))
         halves = (np.split(unfused.embed(images), [body.shape[-1]], axis=1) for images in image_sets)
