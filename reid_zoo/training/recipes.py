@@ -123,7 +123,7 @@ _FUSION = Recipe(
     erase=0.0,
     patch_dropout=0.3,
     small_size=[140, 56],
-    blend=0.3,
+    blend=0.4,
     held_out=0.05,
     validations=3,
 )
@@ -160,7 +160,7 @@ RECIPES = {
         validations=1,
     ),
     "fusion_large": replace(
-        _FUSION, architecture="fusion_large", epochs=4, backbone_rate=0.133, frozen_stages=3
+        _FUSION, architecture="fusion_large", epochs=4, backbone_rate=0.133, blend=0.3, frozen_stages=3
     ),
 }
 
