@@ -14,6 +14,7 @@ import numpy as np
 
 import reid_zoo
 from reid_zoo.adaptation.adapt import adapt
+from reid_zoo.errors import ImageError
 from reid_zoo.retrieval.calibration import calibrate
 from reid_zoo.zoo.interface import ImageEncoder
 
@@ -40,7 +41,7 @@ class Site(ImageEncoder):
             np.savez(file, paths=list(self.known), embeddings=list(self.known.values()))
 
     def embed_each(self, sources, cameras):
-        return (self.known[str(source)] for source in sources)
+        return (self.known.get(str(source), ImageError("it is not of this site")) for source in sources)
 
     def of(self, people):
         return [key for key in self.tracks if key[0] in people]

@@ -41,9 +41,9 @@ def test_links_between_pages_lead_somewhere():
             assert target.exists(), f"{page.name}: {path}"
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [title.lower().replace(" ", "-") for title in titles], (
-                    f"{page.name}: {anchor}"
-                )
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+                ], f"{page.name}: {anchor}"
 
 
 def test_the_contributors_examples_run(monkeypatch):

@@ -8,7 +8,7 @@ from typing import Any
 
 from reid_zoo.adaptation.derived import child_card, open_parent
 from reid_zoo.adaptation.site_data import outputs_on, pixels_of, spread, usable
-from reid_zoo.adaptation.site_statistics import camera_bias, fit_offsets, fit_projection
+from reid_zoo.adaptation.site_statistics import camera_bias, fit_offsets
 from reid_zoo.data import table
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.images import Images, ImageSource, describe, list_images
@@ -99,10 +99,7 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
 
     network, pixels = site_network.without_projection(parent.to_keras()), pixels_of(sample, parent.input_size)
     refit_batch_norms(network, pixels[:BATCH_NORM_IMAGES])
-    outputs = outputs_of(network, pixels)
-    projection = fit_projection(outputs, cameras)
-    offsets = fit_offsets(projection.apply(outputs), cameras)
-    return Encoder.from_keras(site_network.with_projection(network, projection), card, site=offsets)
+    return site_network.corrected(network, outputs_of(network, pixels), cameras, card)
 
 
 def _records(images: Images, camera: Labels, camera_folders: bool, pattern: str | None, bgr: bool) -> Records:

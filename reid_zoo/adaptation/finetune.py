@@ -45,7 +45,7 @@ RECIPE = Recipe(
     validations=0,
 )
 TRANSFORMER_RECIPE = replace(
-    RECIPES["fusion"], colour=0.0, small_size=[], frozen_stages=4, blend=0.0, held_out=0.0, validations=0
+    RECIPES["fusion"], colour=0.0, small_size=[], frozen_stages=4, blend=0.5, held_out=0.0, validations=0
 )
 _MAX_EPOCHS = 30
 _MULTIPLICATIONS = 1e13  # in the forward passes of a default run; this bounds its time for any model
@@ -149,6 +149,7 @@ def _train(
 ) -> Encoder:
     """Frozen layers keep their batch norms fixed, so those get the site's statistics first."""
     from reid_zoo.adaptation import site_network
+    from reid_zoo.models.backbones import is_transformer
     from reid_zoo.training import loop
     from reid_zoo.training.inference import multiplications, refit_batch_norms
 
@@ -164,7 +165,10 @@ def _train(
     trained = loop.train(recipe, [site], start=Encoder.from_keras(network, card), runner=runner)
     card |= {key: trained.card[key] for key in ("trained_on", "trained_with")}
     card["finetuning"] = {"dataset": site.name, **census(records), "recipe": asdict(recipe)}
-    return trained.with_site(fit_offsets(outputs_on(trained, sample), cameras_of(sample)), card)
+    outputs, cameras = outputs_on(trained, sample), cameras_of(sample)
+    if not is_transformer(network):  # a ResNet has learnt what the projection would do, and loses by it
+        return trained.with_site(fit_offsets(outputs, cameras), card)
+    return site_network.corrected(trained.to_keras(), outputs, cameras, card)
 
 
 def _recipe_for(network: "keras.Model") -> Recipe:

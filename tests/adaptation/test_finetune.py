@@ -151,3 +151,14 @@ def test_only_a_gain_beyond_its_margin_is_called_better(change, verdict):
     assert (
         significance.compare(outcomes(before), outcomes(before + change), list("abc"))["verdict"] == verdict
     )
+
+
+def test_a_transformer_trains_by_its_own_recipe_and_gets_a_projection(site):
+    from networks import small_fusion
+
+    from reid_zoo.training.distributed import TensorFlowRunner
+
+    parent = reid_zoo.Encoder.from_keras(small_fusion())
+    tuned = finetuning._train(parent, site, {"name": "site"}, 0.5, 0, TensorFlowRunner())
+    assert "prototype" in tuned.card["finetuning"]["recipe"]["losses"]
+    assert tuned.cameras and len(tuned.to_keras().layers) > len(parent.to_keras().layers)
