@@ -16,6 +16,7 @@ from timing import median_seconds, report
 
 from reid_zoo import Gallery, ImageEncoder, load
 from reid_zoo.codes import binarize
+from reid_zoo.errors import ImageError
 from reid_zoo.retrieval.labelling import list_files
 
 IMAGES, PEOPLE_AT_ONCE, K = 20, 1000, 10
@@ -41,7 +42,7 @@ class Population(ImageEncoder):
         self.looks, self.differences = (means - self.centre) / len(means) ** 0.5, vectors - means[people]
 
     def embed_each(self, sources, cameras):
-        raise TypeError("made-up people have codes but no images")
+        return (ImageError("made-up people have codes but no images") for _ in sources)
 
     def draw(self, batch, people, seed):
         """Codes and cameras, one for each of these people of a batch."""

@@ -47,8 +47,11 @@ def test_links_between_pages_lead_somewhere():
 
 
 def test_the_contributors_examples_run(monkeypatch):
-    monkeypatch.setattr("reid_zoo.models.backbones.BACKBONES", {})
-    monkeypatch.setattr("reid_zoo.training.terms.LOSSES", {})
+    from reid_zoo.models.backbones import BACKBONES
+    from reid_zoo.training.terms import LOSSES
+
+    monkeypatch.setitem(BACKBONES, "plain", None)  # so that both are removed again afterwards
+    monkeypatch.setitem(LOSSES, "bit_balance", None)
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.S):
         exec(example, names)
