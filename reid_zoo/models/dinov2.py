@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 from keras import layers, ops
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError
 from reid_zoo.models.layers import Shape, Tensor, serializable
-from reid_zoo.models.pretrained import dinov2_sources
+from reid_zoo.models.pretrained import dinov2_sources, keras_weight
 
 PATCH, HEAD_WIDTH = 14, 64
 
@@ -116,8 +115,7 @@ class DinoV2:
                 layer.token.assign(tensors["embeddings.cls_token"][0, 0] + table[0])
                 continue
             for weight in layer.weights:
-                joined = np.concatenate([tensors[key] for key in dinov2_sources(layer.name, weight.name)])
-                weight.assign(joined.transpose(2, 3, 1, 0) if joined.ndim == 4 else joined.T)
+                weight.assign(keras_weight(tensors, dinov2_sources(layer.name, weight.name)))
 
 
 def _norm(name: str, **options: Any) -> keras.Layer:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from reid_zoo.codes import Codes, Embeddings, normalize
+from reid_zoo.codes import Codes, Embeddings, normalize, signs
 from reid_zoo.retrieval.distances import blocks
 
 Numbers = NDArray[np.intp]
@@ -44,10 +44,6 @@ def group_means(vectors: NDArray[Any], groups: Numbers) -> Embeddings:
 
 def principal_components(codes: Codes) -> Embeddings:
     """The codes as unit vectors in the few directions that hold most of their differences."""
-
-    def signs(rows: Codes) -> Embeddings:
-        return np.unpackbits(rows, axis=1) * np.float32(2) - 1
-
     sample = signs(codes[sample_of(len(codes))])
     directions = np.linalg.qr(sample.T @ np.linalg.eigh(sample @ sample.T)[1][:, -_DIMENSIONS:])[0]
     parts = blocks(len(codes), sample.shape[1])

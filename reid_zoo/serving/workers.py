@@ -13,10 +13,9 @@ from reid_zoo.errors import ImageError
 from reid_zoo.serving.large_images import is_large, large_image_thread
 from reid_zoo.threads import core_count
 from reid_zoo.zoo.encoder import Encoder
-from reid_zoo.zoo.engines import LiteRtEngine, open_engine
+from reid_zoo.zoo.engines import LITERT_BATCH, MAX_THREADS, LiteRtEngine, open_engine
 
-WORKERS = min(core_count(), 16)  # each holds a packed copy of the weights
-_BATCH = 4  # as in the LiteRT engine, which gives an image the same bits alone and in a batch
+WORKERS = min(core_count(), MAX_THREADS)
 _LINGER_SECONDS = 0.004
 
 
@@ -52,7 +51,8 @@ class QueuedEncoder(Encoder):
         pending: deque[Future[Embeddings | ImageError]] = deque()
         for position, (source, camera) in enumerate(zip(sources, cameras, strict=True)):
             pending.append(self.submit(source, camera, position))
-            if len(pending) > 2 * _BATCH * WORKERS:  # a few at a time, so that small requests get their turn
+            # A few at a time, so that small requests get their turn.
+            if len(pending) > 2 * LITERT_BATCH * WORKERS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -114,11 +114,13 @@ class _Queue:
         with self._changed:
             self._free += 1
             # The clients that were just answered tend to send their next image at once.
-            if self._free == 1 and len(self._jobs) + answered >= _BATCH:
-                self._changed.wait_for(lambda: len(self._jobs) >= _BATCH, _LINGER_SECONDS)
+            if self._free == 1 and len(self._jobs) + answered >= LITERT_BATCH:
+                self._changed.wait_for(lambda: len(self._jobs) >= LITERT_BATCH, _LINGER_SECONDS)
             self._changed.wait_for(lambda: self._jobs)
-            alike = list(takewhile(lambda job: job.model is self._jobs[0].model, islice(self._jobs, _BATCH)))
-            count = len(alike) if len(self._jobs) >= _BATCH * self._free else 1
+            alike = list(
+                takewhile(lambda job: job.model is self._jobs[0].model, islice(self._jobs, LITERT_BATCH))
+            )
+            count = len(alike) if len(self._jobs) >= LITERT_BATCH * self._free else 1
             self._free -= 1
             self._changed.notify(len(self._jobs) - count)
             return [self._jobs.popleft() for _ in range(count)]

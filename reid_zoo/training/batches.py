@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.data.records import Records
 from reid_zoo.errors import ReidError
+from reid_zoo.retrieval.whitening import numbered
 from reid_zoo.training.augment import draw_noise
 from reid_zoo.training.recipes import Recipe
 
@@ -34,8 +35,8 @@ class Sampler:
     def __init__(self, recipe: Recipe, sets: Sequence[Records], replicas: int = 1, lineage: int = 0) -> None:
         self._recipe, self._lineage = recipe, lineage
         records = [(k, record) for k, records in enumerate(sets) for record in records]
-        self.people = _numbered([(k, record.person) for k, record in records])
-        self._cameras = _numbered([(k, record.camera) for k, record in records])
+        self.people = numbered([(k, record.person) for k, record in records]).astype(np.int32)
+        self._cameras = numbered([(k, record.camera) for k, record in records]).astype(np.int32)
         counts = np.bincount(self.people)
         if len(counts) < max(2, replicas):
             raise ReidError(
@@ -87,8 +88,3 @@ class Sampler:
 
     def _generator(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self._recipe.seed, self._lineage, purpose, number])
-
-
-def _numbered(labels: Sequence[Any]) -> NDArray[np.int32]:
-    numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int32)

@@ -5,8 +5,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -31,6 +30,7 @@ from reid_zoo.training.refitting import hash_layers, sharpen
 from reid_zoo.training.runner import Runner
 from reid_zoo.training.runs import RunFolder
 from reid_zoo.zoo.encoder import Encoder
+from reid_zoo.zoo.graph import dtype_policy
 from reid_zoo.zoo.registry import load
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def train(
         return load(Path(out))
 
     keras.utils.set_random_seed(recipe.seed)
-    with runner.scope(), _precision(runner.precision):
+    with runner.scope(), dtype_policy(runner.precision):
         network = _network(recipe, start)
         frozen = _freeze(network, recipe.frozen_stages)
         objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
@@ -224,16 +224,6 @@ def _freeze(network: keras.Model, stages: int) -> list[keras.Layer]:
     for layer in frozen:
         layer.trainable = False
     return frozen
-
-
-@contextmanager
-def _precision(policy: str) -> Iterator[None]:
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(policy)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(before)
 
 
 def digest(sets: Sequence[Records]) -> str:

@@ -13,6 +13,7 @@ from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.models.dinov2 import Tokens
 from reid_zoo.models.features import feature_tensors
 from reid_zoo.models.layers import Tensor, nested_layers
+from reid_zoo.retrieval.whitening import group_sums
 from reid_zoo.training.augment import augment, look_of
 from reid_zoo.training.batches import Batch, View
 from reid_zoo.training.inference import outputs_of
@@ -78,8 +79,7 @@ class Objective:
         # An automatic name may be one of the network's.
         joined = keras.layers.Concatenate(dtype="float32", name="imprinted")(tensors)
         outputs = outputs_of(keras.Model(self.network.inputs[0], joined), pixels)
-        sums = np.zeros((people.max() + 1, outputs.shape[1]), np.float32)
-        np.add.at(sums, people, (outputs - outputs.mean(axis=0)) / (outputs.std(axis=0) + 1e-6))
+        sums = group_sums((outputs - outputs.mean(axis=0)) / (outputs.std(axis=0) + 1e-6), people)
         columns = iter(np.split(sums, np.cumsum([x.shape[-1] for x in tensors]), axis=1))
         centres = {name: [next(columns) for _ in group] for name, group in wanted.items()}
         for term in self.terms.values():

@@ -26,12 +26,12 @@ def sharpen(layers: list[HashLayer], outputs: NDArray[np.float32], power: float)
     """
     for k, layer in enumerate(layers):
         x = outputs[:, k :: len(layers)].astype(np.float64)
-        _mix(layer, x, _covariance_power(x, 1, power))
+        _mix(layer, x, _covariance_power(x, power))
 
 
-def _covariance_power(x: NDArray[np.float64], floor: float, power: float) -> NDArray[np.float64]:
+def _covariance_power(x: NDArray[np.float64], power: float) -> NDArray[np.float64]:
     variances, directions = np.linalg.eigh(np.cov(x.T))
-    return directions * (1 + variances / (floor * variances.mean() + 1e-12)) ** power @ directions.T
+    return directions * (1 + variances / (variances.mean() + 1e-12)) ** power @ directions.T
 
 
 def _mix(layer: HashLayer, x: NDArray[np.float64], mixing: NDArray[np.float64]) -> None:

@@ -13,7 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError
-from reid_zoo.models.pretrained import dinov2_sources
+from reid_zoo.models.pretrained import dinov2_sources, keras_weight
 from reid_zoo.zoo import storage
 from reid_zoo.zoo.storage import INPUT_SCALE, SCALE, Arrays
 
@@ -54,7 +54,7 @@ class Difference:
         own, kernels = storage.dequantize(arrays), {}
         for name, kernel in list(own.items()):
             sources = _sources(name, tensors) if storage.is_large_kernel(name, kernel) else None
-            if sources is None or (start := _pretrained(tensors, sources)).shape != kernel.shape:
+            if sources is None or (start := keras_weight(tensors, sources)).shape != kernel.shape:
                 continue
             kernels[name] = sources
             if (change := own.pop(name) - start).any():
@@ -82,7 +82,7 @@ class Difference:
             raise ReidError(f"{self.base} has no {min(missing)}, so it is not the base that it was made from")
         arrays = self.arrays | {name: base_arrays[name] for name in self.shared}
         for name, sources in self.kernels.items():
-            kernel = _pretrained(base_arrays, sources)
+            kernel = keras_weight(base_arrays, sources)
             if name + _LEFT in arrays:
                 left, right = (arrays.pop(name + key).astype(np.float32) for key in (_LEFT, _RIGHT))
                 change = left.T @ right
@@ -114,12 +114,6 @@ def _sources(name: str, tensors: Arrays) -> list[str] | None:
     except (KeyError, ValueError):
         return None
     return sources if all(source in tensors for source in sources) else None
-
-
-def _pretrained(tensors: Arrays, sources: list[str]) -> NDArray[Any]:
-    """PyTorch's kernels, joined and in Keras's order of axes."""
-    joined = np.concatenate([tensors[source] for source in sources], dtype=np.float32)
-    return np.ascontiguousarray(joined.transpose(*range(2, joined.ndim), 1, 0))
 
 
 def _factors(change: NDArray[Any], rank: int) -> Arrays:

@@ -28,8 +28,8 @@ Output = NDArray[np.float32] | ImageError
 Result = TypeVar("Result")
 
 _TRANSLATION = 3  # raise this when a model's LiteRT file would change, to retire the cached ones
-_MAX_THREADS = 16  # each holds a packed copy of the weights
-_LITERT_BATCH = 4  # reads the weights once for several images; more gain little, and overflow the cache
+MAX_THREADS = 16  # each holds a packed copy of the weights
+LITERT_BATCH = 4  # reads the weights once for several images; more gain little, and overflow the cache
 _KERAS_GPU_BATCH, _KERAS_CPU_BATCH = 128, 8
 _CHUNK = 8  # images that a thread takes at a time
 
@@ -83,7 +83,7 @@ class LiteRtEngine:
             interpreter = Interpreter(self._flatbuffer)
         outputs: list[NDArray[np.float32]] = []
         while left := images[len(outputs) :]:
-            count = _LITERT_BATCH if len(left) >= _LITERT_BATCH and self._may_batch(interpreter) else 1
+            count = LITERT_BATCH if len(left) >= LITERT_BATCH and self._may_batch(interpreter) else 1
             outputs.extend(interpreter.run(np.stack(left[:count]))["output"])
         self._idle.put(interpreter)
         return outputs
@@ -92,7 +92,7 @@ class LiteRtEngine:
         """Whether a batch gives each image exactly what it gets alone. No processor's kernels promise it."""
         if self._batches_agree is None and interpreter.takes_batches:
             noise = np.random.default_rng(0).integers(
-                256, size=(_LITERT_BATCH, *self._size, 3), dtype=np.uint8
+                256, size=(LITERT_BATCH, *self._size, 3), dtype=np.uint8
             )
             alone = np.vstack([interpreter.run(image[None])["output"] for image in noise])
             self._batches_agree = np.array_equal(alone, interpreter.run(noise)["output"])
@@ -174,7 +174,7 @@ def map_images(
         results = iter(job([image for image in decoded if not isinstance(image, ImageError)]))
         return [image if isinstance(image, ImageError) else next(results) for image in decoded]
 
-    threads = max(min(core_count(), _MAX_THREADS, len(sources)), 1)
+    threads = max(min(core_count(), MAX_THREADS, len(sources)), 1)
     step = max(min(_CHUNK, len(sources) // threads), 1)
     if threads == 1:
         for start in range(0, len(sources), step):

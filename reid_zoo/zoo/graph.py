@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -52,12 +53,19 @@ def build_network(graph: Config, arrays: Mapping[str, NDArray[Any]]) -> keras.Mo
 
 def float32_network(model: StoredModel, rounded: bool = False) -> keras.Model:
     """The network in full precision, even in a process that trains in mixed."""
-    policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32")
-    try:
+    with dtype_policy("float32"):
         return build_network(model.config["network"], model.network_arrays(rounded))
+
+
+@contextmanager
+def dtype_policy(policy: str) -> Iterator[None]:
+    """Build layers under this Keras dtype policy, and then restore the one before."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
     finally:
-        keras.config.set_dtype_policy(policy)
+        keras.config.set_dtype_policy(before)
 
 
 def _neutral(node: Config) -> Config:
