@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo docs test
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/reid-zoo demo
 
-test: install
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
