@@ -50,7 +50,7 @@ def test_no_files_import_each_other_in_a_circle(imports):
 
 def test_only_the_sqlite_store_knows_sqlite(imports):
     users = {module for module, names in imports.items() if any(".sqlite." in name for name in names)}
-    assert {module for module in users if ".sqlite." not in module} == {"reid_zoo.gallery.gallery"}
+    assert {module for module in users if ".sqlite." not in module} == {"reid_zoo.gallery.session"}
 
 
 def loaded_by(modules):

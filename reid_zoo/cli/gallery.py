@@ -171,7 +171,7 @@ def reencode(
 def _require_all(gallery: "Gallery", ids: list[int] | None, people: list[str] | None) -> None:
     """A typo must not pass for a correction or an erasure."""
     from reid_zoo.data.labels import clean
-    from reid_zoo.gallery.erasing import no_such_person
+    from reid_zoo.gallery.editing import no_such_person
 
     if ids and (missing := set(ids) - {entry.id for entry in gallery.entries(ids)}):
         raise ReidError(f"nothing was changed: there is no entry {min(missing)}; see `reid-zoo gallery list`")

@@ -9,10 +9,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from reid_zoo.codes import Codes
+from reid_zoo.data.images import ImageSource
+from reid_zoo.errors import ReidError
+from reid_zoo.gallery.adding import with_pictures
 from reid_zoo.gallery.entries import Filter, Match, Record
+from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.retrieval.calibration import Calibration, calibrate, sample_people
+from reid_zoo.retrieval.identity import check_threshold, why_uncalibrated
 from reid_zoo.retrieval.templates import POOLED, condition_of, pool_template, spread, template_distances
+from reid_zoo.zoo.interface import ImageEncoder, OnError, readable_results
 
 _CANDIDATES = 16  # the people whose entries rank best are compared by template
 _CONFIDENT_PEOPLE = 10  # a confident match would still be one in a gallery this many times as large
@@ -34,6 +40,48 @@ class Identification:
         return asdict(self) | {"nearest": self.nearest and self.nearest.to_dict()}
 
 
+def identify(
+    session: Session,
+    crops: Sequence[ImageSource],
+    records: Sequence[Record],
+    *,
+    track: bool,
+    enrol: bool,
+    update: bool,
+    threshold: int | None,
+    keep_crops: bool,
+    on_error: OnError | None,
+) -> list[Identification]:
+    """Answer `Gallery.identify`. The `records` hold the crops' cameras and times."""
+    cameras, writes = [record.camera for record in records], enrol or update
+    if track:
+        picked = spread(np.arange(len(crops)), POOLED).tolist()
+        crops, records = [crops[i] for i in picked], [records[i] for i in picked]
+
+    def identify_with(model: ImageEncoder) -> list[Identification]:
+        calibration = session.calibration
+        if threshold is not None and model.fingerprint != session.fingerprint:
+            raise session.model_changed()
+        decide = _Identifier(calibration, check_threshold(threshold, model.bits), enrol, update)
+        if enrol and not decide.can_decide(cameras):
+            raise ReidError(f"cannot tell strangers to enrol: {why_uncalibrated(calibration)}")
+        codes = readable_results(model.encode_each(crops, [r.camera for r in records]), len(crops), on_error)
+
+        def answer(positions: list[int]) -> Identification:
+            if not all(position in codes for position in positions):
+                return Identification("unreadable")
+            query, batch = [records[i] for i in positions], np.array([codes[i] for i in positions])
+            if writes:
+                query = with_pictures(query, [crops[i] for i in positions], keep_crops)
+            # Deciding and enrolling are one transaction, so two processes never enrol one stranger twice.
+            with session.transaction(writes, model.fingerprint) as transaction:
+                return decide(transaction, query, batch)
+
+        return [answer(list(codes))] if track and crops else [answer([i]) for i in range(len(crops))]
+
+    return session.with_model(identify_with)
+
+
 class _Candidate(NamedTuple):
     nearest: Match
     distance: int
@@ -46,7 +94,7 @@ class _Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Identifier:
+class _Identifier:
     """The decision of `Gallery.identify`, whose arguments these are."""
 
     calibration: Calibration | None

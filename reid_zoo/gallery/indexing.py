@@ -6,8 +6,7 @@ A picture is known by its content. However many paths lead to it, it has one ent
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,12 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reid_zoo.codes import Codes, binarize
+from reid_zoo.codes import Codes
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.images import as_file
 from reid_zoo.errors import ImageError
 from reid_zoo.gallery.entries import Creator, Priority, Record, as_name
 from reid_zoo.gallery.pictures import digest_of, is_intact, locate, this_host
+from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.gallery.times import Time, to_seconds
 from reid_zoo.progress import track
@@ -64,17 +64,17 @@ class _Plan(NamedTuple):
 
 
 class Indexing:
-    """One run over some files. `write` opens a transaction on a gallery of this `model`."""
+    """One run over some files. It fails if the gallery is moved from `model` to another meanwhile."""
 
     def __init__(
         self,
-        write: Callable[[], AbstractContextManager[Transaction]],
+        session: Session,
         model: ImageEncoder,
         time: Time | None,
         keep_crops: bool,
         restore: bool,
     ) -> None:
-        self._write, self._model, self._keep_crops, self._restore = write, model, keep_crops, restore
+        self._session, self._model, self._keep_crops, self._restore = session, model, keep_crops, restore
         self._file_times = time == FILE_TIME
         self._seconds = None if time is None or self._file_times else to_seconds(time)
         self._report = IndexReport()
@@ -109,7 +109,7 @@ class Indexing:
         codes: _Codes = {}
         crops: _Crops = {}
         while True:
-            with self._write() as transaction:
+            with self._session.transaction(True, self._model.fingerprint) as transaction:
                 plans = self._plan_all(transaction, pictures)
                 needed = [plan.records[id] for plan in plans for id in plan.to_encode]
                 missing = [record for record in needed if (record.digest, record.camera) not in codes]
@@ -205,12 +205,12 @@ class Indexing:
         """Fill `codes` and `crops`, and return the digests of the pictures that cannot be read."""
         pictures = [self._pictures[record.digest or b""] for record in records]
         paths = [next(iter(picture.files.values())).path for picture in pictures]
-        results, failed = self._model.embed_each(paths, [record.camera for record in records]), set()
+        results, failed = self._model.encode_each(paths, [record.camera for record in records]), set()
         for record, picture, path, result in zip(records, pictures, paths, results, strict=True):
             if not isinstance(result, ImageError) and not is_intact(path, picture.digest):
                 result = ImageError(f"{path} changed while it was being indexed; index it again")
             if not isinstance(result, ImageError):
-                codes[picture.digest, record.camera] = binarize(result)
+                codes[picture.digest, record.camera] = result
                 if self._keep_crops:
                     crops[picture.digest] = as_file(path)
             elif picture.digest not in failed:

@@ -1,12 +1,9 @@
 """Moving a gallery to another model, all at once or not at all."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-
-from reid_zoo.codes import binarize
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.gallery.entries import Entry, Filter, Record
 from reid_zoo.gallery.pictures import recover
+from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.progress import track
 from reid_zoo.zoo.interface import ImageEncoder
@@ -28,7 +25,15 @@ class ReencodeError(ReidError):
         self.lost = lost
 
 
-class Reencoding:
+def reencode(session: Session, model: ImageEncoder, drop_missing: bool) -> Lost:
+    """Replace a gallery's model and all its codes, and return the entries that had to be dropped."""
+    job = _Reencoding(model, drop_missing)
+    job.prepare(session)
+    with session.changing_model(model) as transaction:
+        return job.swap(transaction)
+
+
+class _Reencoding:
     """The gallery stays in use during `prepare`; then `swap` changes model and codes in one transaction."""
 
     def __init__(self, model: ImageEncoder, drop_missing: bool) -> None:
@@ -37,16 +42,15 @@ class Reencoding:
         self._cameras: dict[int, str | None] = {}  # that the codes were made for
         self._lost: dict[int, tuple[Entry, str]] = {}
 
-    def prepare(self, read: Callable[[], AbstractContextManager[Transaction]]) -> None:
+    def prepare(self, session: Session) -> None:
         """Encode the entries' pictures, and then those of the entries that were added meanwhile."""
         last_id = 0
         while True:
-            with read() as transaction:
-                ids = transaction.select(Filter())
-            ids = ids[ids > last_id]
+            with session.transaction() as transaction:
+                ids = transaction.select(Filter(after=last_id))
             with track(None, "re-encoding", total=len(ids), unit="image") as bar:
                 for start in range(0, len(ids), _BATCH):
-                    with read() as transaction:
+                    with session.transaction() as transaction:
                         records = transaction.records(ids[start : start + _BATCH], crops=True)
                     self._encode(records)
                     bar.update(len(records))
@@ -83,9 +87,9 @@ class Reencoding:
                 self._lost[id] = record.entry(id), str(error)
         if self._lost and not self._drop_missing:
             return  # it will be refused; only the list of what is missing still matters
-        results = self._model.embed_each(list(pictures.values()), [records[id].camera for id in pictures])
+        results = self._model.encode_each(list(pictures.values()), [records[id].camera for id in pictures])
         for id, result in zip(pictures, results, strict=True):
             if isinstance(result, ImageError):
                 self._lost[id] = records[id].entry(id), str(result)
             else:
-                self._codes[id], self._cameras[id] = binarize(result).tobytes(), records[id].camera
+                self._codes[id], self._cameras[id] = result.tobytes(), records[id].camera

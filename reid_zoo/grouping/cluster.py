@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_zoo.codes import Codes, binarize
 from reid_zoo.data import table
 from reid_zoo.data.cameras import list_with_cameras
 from reid_zoo.data.images import Images, ImageSource
@@ -15,13 +14,11 @@ from reid_zoo.data.records import counted
 from reid_zoo.data.spreadsheets import write_csv
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.gallery.gallery import Model
 from reid_zoo.pages.groups import write_groups
 from reid_zoo.pages.results import MAX_TILES, check_page_name
-from reid_zoo.progress import track
 from reid_zoo.retrieval.clustering import NO_GROUP, cluster_codes, order_by_likeness
 from reid_zoo.retrieval.labelling import File, list_files
-from reid_zoo.zoo.interface import ImageEncoder, Labels, per_image
+from reid_zoo.zoo.interface import Labels, Model, per_image, readable_results
 from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
 logger = logging.getLogger(__name__)
@@ -81,10 +78,17 @@ def cluster(
     paths = [os.fspath(source) if isinstance(source, str | os.PathLike) else None for source in sources]
     if None in paths and (out is not None or html is not None):
         raise ReidError("a table or a page points to files, and these images are in memory; save them first")
-    codes, errors = _encode(as_encoder(model), sources, cameras)
-    readable = [row for row in range(len(sources)) if row not in errors]
+    if not sources:
+        raise ImageError("there are no images to group")
+    errors: dict[int, str] = {}
+    results = as_encoder(model).encode_each(sources, cameras)
+    found = readable_results(results, len(sources), lambda row, error: errors.update({row: str(error)}))
+    if errors:
+        logger.warning("Left out %s.", counted(len(errors), "unreadable image"))
+    readable, codes = list(found), np.array(list(found.values()))
+    seen_by = [cameras[row] for row in readable]
     groups = np.full(len(sources), NO_GROUP)
-    groups[readable] = cluster_codes(codes[readable], [cameras[row] for row in readable])
+    groups[readable] = cluster_codes(codes, seen_by)
     digits = max(3, len(str(groups.max() + 1)))
     people = [None if group == NO_GROUP else f"p{group + 1:0{digits}}" for group in groups.tolist()]
     if out is not None:
@@ -95,7 +99,7 @@ def cluster(
         files: dict[int, list[File]] = {}
         for row in readable:
             files.setdefault(int(groups[row]), []).append(File(str(paths[row]), people[row], cameras[row]))
-        order = order_by_likeness(codes, cameras, groups, MAX_TILES - 1)
+        order = order_by_likeness(codes, seen_by, groups[readable], MAX_TILES - 1)
         order.insert(MAX_TILES - 1, NO_GROUP)
         name = "people" if out is None else Path(out).stem
         write_groups(html, [files[group] for group in order if group in files], f"{name}-corrected.csv")
@@ -123,23 +127,6 @@ def _list(images: Images, pattern: str | None, bgr: bool) -> tuple[list[ImageSou
         files = list_files(paths, labels=False, pattern=pattern)
         return [file.path for file in files], [file.camera for file in files]
     return list_with_cameras(images, bgr)
-
-
-def _encode(
-    model: ImageEncoder, sources: list[ImageSource], cameras: list[str | None]
-) -> tuple[Codes, dict[int, str]]:
-    codes, errors = np.zeros((len(sources), model.bits // 8), np.uint8), {}
-    results = track(model.embed_each(sources, cameras), "encoding", total=len(sources), unit="image")
-    for row, result in enumerate(results):
-        if isinstance(result, ImageError):
-            errors[row] = str(result)
-        else:
-            codes[row] = binarize(result)
-    if len(errors) == len(sources):
-        raise ImageError(errors.get(0, "there are no images to group"))
-    if errors:
-        logger.warning("Left out %s.", counted(len(errors), "unreadable image"))
-    return codes, errors
 
 
 def _below(folder: Path, path: str) -> str:

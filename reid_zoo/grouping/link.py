@@ -11,13 +11,13 @@ import numpy as np
 from reid_zoo.data.sequences import LinkedTrack, TrackedSequence, open_sequences
 from reid_zoo.data.spreadsheets import write_csv
 from reid_zoo.files import StrPath, require_unused, staged
-from reid_zoo.gallery.gallery import Gallery, Model
+from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.grouping.roster import Roster
 from reid_zoo.grouping.tracks import Track, encode_tracks, find_tracks, simultaneous_tracks
 from reid_zoo.pages.linked import write_linked
 from reid_zoo.pages.results import check_page_name
 from reid_zoo.retrieval.linking import link_tracks
-from reid_zoo.zoo.interface import ImageEncoder
+from reid_zoo.zoo.interface import ImageEncoder, Model
 from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
 TABLE = "people.csv"

@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from reid_zoo.gallery.gallery import NoSuchEntryError
-from reid_zoo.gallery.idempotency import KeyReusedError
+from reid_zoo.gallery.adding import KeyReusedError
+from reid_zoo.gallery.searching import NoSuchEntryError
 from reid_zoo.gallery.store import StoreError
 from reid_zoo.serving.protocol import HttpError
 

@@ -177,6 +177,9 @@ class Encoder(ImageEncoder):
             for name, content in self.stored.files.items():
                 (staging / name).write_bytes(content)
 
+    def _check(self, embedding: Embeddings) -> None:
+        """A saved model is not examined, since it may be a snapshot from any stage of training."""
+
     def __repr__(self) -> str:
         return f"Encoder({self.name!r}, bits={self.bits}, fingerprint={self.fingerprint[:12]!r})"
 

@@ -1,21 +1,29 @@
 """What every encoder offers, whether it runs here or behind a server."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes, Embeddings, binarize, prefix_length
 from reid_zoo.data.cameras import list_with_cameras
 from reid_zoo.data.images import Images, ImageSource, list_images
 from reid_zoo.data.labels import label_text
 from reid_zoo.errors import ImageError, ReidError
+from reid_zoo.files import StrPath
 from reid_zoo.progress import track
+from reid_zoo.zoo.probe import IMAGES, require_distinct_codes, require_vector, signs_vary
+
+logger = logging.getLogger(__name__)
 
 Label = str | int | None
 Labels = Label | Iterable[Label]
+OnError = Callable[[int, ImageError], None]
+"""Takes an unreadable image's position and the reason."""
 
 
 def per_image(labels: Labels, count: int, what: str) -> list[str | None]:
@@ -30,6 +38,8 @@ def per_image(labels: Labels, count: int, what: str) -> list[str | None]:
 
 class ImageEncoder(ABC):
     """Turns images into unit-length embeddings, whose signs are the code."""
+
+    _first_embeddings: tuple[Embeddings, ...] | None = ()  # None once the codes are known to differ
 
     @property
     @abstractmethod
@@ -55,6 +65,28 @@ class ImageEncoder(ABC):
     ) -> Iterator[Embeddings | ImageError]:
         """In order and in bounded memory, each image's embedding [bits] or the reason it has none."""
 
+    def encode_each(
+        self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
+    ) -> Iterator[Codes | ImageError]:
+        """Encode images one by one, in bounded memory, without stopping at an unreadable one.
+
+        Args:
+            sources: Paths, encoded bytes, PIL images or uint8 RGB arrays.
+            cameras: The camera of each, or None.
+
+        Yields:
+            In order, each image's full code as uint8 [bits / 8], or the reason why it has none.
+
+        Raises:
+            ReidError: If a subclass's embeddings are malformed, or give all images nearly the same code.
+        """
+        for result in self.embed_each(sources, cameras):
+            if isinstance(result, ImageError):
+                yield result
+            else:
+                self._check(result)
+                yield binarize(result)
+
     def embed(self, images: Images, camera: Labels = None, bgr: bool = False) -> Embeddings:
         """Turn images into float embeddings.
 
@@ -71,10 +103,7 @@ class ImageEncoder(ABC):
             ImageError: If an image cannot be read.
         """
         sources, cameras = list_crops(images, camera, bgr)
-        embeddings = np.empty((len(sources), self.bits), np.float32)
-        for row, embedding in enumerate(self._embed_all(sources, cameras)):
-            embeddings[row] = embedding
-        return embeddings
+        return _fill(np.empty((len(sources), self.bits), np.float32), self.embed_each(sources, cameras))
 
     def encode(
         self, images: Images, bits: int | None = None, camera: Labels = None, bgr: bool = False
@@ -98,16 +127,28 @@ class ImageEncoder(ABC):
             >>> codes = reid_zoo.load("fusion").encode("crops", bits=256)
         """
         sources, cameras = list_crops(images, camera, bgr)
-        codes = np.empty((len(sources), prefix_length(bits, self.bits) // 8), np.uint8)
-        for row, embedding in enumerate(self._embed_all(sources, cameras)):
-            codes[row] = binarize(embedding, bits)
-        return codes
+        width = prefix_length(bits, self.bits) // 8
+        codes = (x if isinstance(x, ImageError) else x[:width] for x in self.encode_each(sources, cameras))
+        return _fill(np.empty((len(sources), width), np.uint8), codes)
 
-    def _embed_all(self, sources: list[ImageSource], cameras: list[str | None]) -> Iterator[Embeddings]:
-        for result in track(self.embed_each(sources, cameras), "encoding", total=len(sources), unit="image"):
-            if isinstance(result, ImageError):
-                raise result
-            yield result
+    def _check(self, embedding: Embeddings) -> None:
+        """Equal codes would make everybody match, so the first embeddings that become codes are examined.
+
+        Copies of one picture give equal codes too. So made-up pictures decide, but only after a suspicion.
+        """
+        require_vector(self, embedding)
+        if self._first_embeddings is None:
+            return
+        seen = self._first_embeddings = (*self._first_embeddings, embedding)
+        is_rectified = np.min(embedding) >= 0  # as after a ReLU, which shows in a single image
+        if is_rectified or len(seen) >= IMAGES:
+            if is_rectified or not signs_vary(seen):
+                require_distinct_codes(self)
+            self._first_embeddings = None
+
+
+Model = ImageEncoder | StrPath
+"""An encoder, or what `load` takes."""
 
 
 def list_crops(images: Images, camera: Labels, bgr: bool) -> tuple[list[ImageSource], list[str | None]]:
@@ -116,3 +157,29 @@ def list_crops(images: Images, camera: Labels, bgr: bool) -> tuple[list[ImageSou
         return list_with_cameras(images, bgr)
     sources = list_images(images, bgr)
     return sources, per_image(camera, len(sources), "camera")
+
+
+def readable_results(
+    results: Iterable[NDArray[Any] | ImageError], count: int, on_error: OnError | None
+) -> dict[int, NDArray[Any]]:
+    """Collect the readable images' results by position, and report the others. It raises if none is left."""
+    found, errors = {}, {}
+    for position, result in enumerate(track(results, "encoding", total=count, unit="image")):
+        (errors if isinstance(result, ImageError) else found)[position] = result
+    if errors and not found:
+        raise errors[0]
+    for position, error in errors.items():
+        if on_error is None:
+            logger.warning("%s; that query has no results", error)
+        else:
+            on_error(position, error)
+    return found
+
+
+def _fill(rows: NDArray[Any], results: Iterable[NDArray[Any] | ImageError]) -> NDArray[Any]:
+    """Copy the results into the rows, and raise at the first unreadable image."""
+    for row, result in zip(rows, track(results, "encoding", total=len(rows), unit="image"), strict=True):
+        if isinstance(result, ImageError):
+            raise result
+        row[:] = result
+    return rows

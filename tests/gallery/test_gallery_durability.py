@@ -136,7 +136,7 @@ inside, forking = threading.Event(), threading.Event()
 os.register_at_fork(before=forking.set)
 
 def hold():
-    with gallery._transaction():
+    with gallery._session.transaction():
         inside.set()
         forking.wait()
 

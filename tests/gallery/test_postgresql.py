@@ -114,7 +114,7 @@ def test_dropped_connections_are_made_again_and_threads_share_a_few(gallery, db,
 
 def test_a_writer_blocks_no_reader_and_a_long_wait_is_named(gallery):
     impatient = Gallery(gallery.path, timeout=0.05)
-    with gallery._transaction(write=True) as transaction:
+    with gallery._session.transaction(write=True) as transaction:
         transaction.set_meta(size=7)
         assert len(impatient) == 0
         with pytest.raises(StoreError, match="keeps it locked"):

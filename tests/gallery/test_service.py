@@ -7,8 +7,9 @@ from sites import TINY, Mirror, random_codes, site, start_python
 from reid_zoo import Gallery, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
-from reid_zoo.gallery.gallery import ModelChangedError, NoSuchEntryError
-from reid_zoo.gallery.idempotency import KeyReusedError
+from reid_zoo.gallery.adding import KeyReusedError
+from reid_zoo.gallery.searching import NoSuchEntryError
+from reid_zoo.gallery.session import ModelChangedError
 
 
 @pytest.fixture(scope="module")

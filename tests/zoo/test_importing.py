@@ -211,10 +211,11 @@ def test_an_embedder_whose_features_are_all_alike_is_refused(saved, crops):
         import_onnx(saved(embedder(kernel=0 * KERNEL)), crops)
 
 
-def test_an_encoder_of_ones_own_needs_signs_that_vary(model, tmp_path):
+def test_an_encoder_of_ones_own_needs_signs_that_vary(model, crops, tmp_path):
+    gallery = reid_zoo.Gallery(tmp_path / "site.gallery", Floats())
     with pytest.raises(ReidError, match="nearly the same code"):
-        reid_zoo.Gallery(tmp_path / "site.gallery", Floats())
-    assert not any(tmp_path.glob("site.gallery*"))
+        gallery.add(crops[0])
+    assert not len(gallery)
     centred = Floats(model.stored.stored_arrays()[CENTRE])
     require_distinct_codes(centred)
     centred.bits = 64

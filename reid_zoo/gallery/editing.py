@@ -1,4 +1,4 @@
-"""Choosing entries to rename or erase, where a slip cannot be undone."""
+"""Renaming and erasing entries, where a slip cannot be undone."""
 
 from difflib import get_close_matches
 
@@ -9,7 +9,7 @@ from reid_zoo.gallery.store import Transaction
 _BATCH = 1 << 16  # records in memory at once
 
 
-def choose(transaction: Transaction, wanted: Filter) -> list[int]:
+def _choose(transaction: Transaction, wanted: Filter) -> list[int]:
     """The ids that pass the filter. Among several names, one that matches nobody would go unnoticed."""
     if wanted.allows_all:
         raise ReidError("say which entries: by id, by person or, to remove them, by age")
@@ -25,9 +25,18 @@ def no_such_person(name: str, people: list[str]) -> ReidError:
     return ReidError(f"nothing was changed: the gallery has no person {name!r}; {advice}")
 
 
+def relabel(transaction: Transaction, wanted: Filter, person: str | None) -> int:
+    """Give the chosen entries a person that indexing never changes, and count them."""
+    records = transaction.records(_choose(transaction, wanted))
+    transaction.update(
+        {id: r._replace(person=person, person_priority=Priority.MANUAL) for id, r in records.items()}
+    )
+    return len(records)
+
+
 def erase(transaction: Transaction, wanted: Filter, dry_run: bool) -> int:
     """Delete the chosen entries, keep their pictures from being indexed again, and count them."""
-    ids, digests, indexed = choose(transaction, wanted), set(), set()
+    ids, digests, indexed = _choose(transaction, wanted), set(), set()
     for start in range(0, len(ids), _BATCH):
         for record in transaction.records(ids[start : start + _BATCH]).values():
             if digest := record.picture_digest:
