@@ -1,4 +1,4 @@
-"""A whole search in one call: index some crops, look a few people up, and write the page."""
+"""The demo: a search among some crops, and the linking of drawn tracks. Each writes a page."""
 
 import logging
 from dataclasses import dataclass
@@ -6,10 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reid_zoo.data.drawn import draw_people
+from reid_zoo.data.drawn_videos import draw_videos
+from reid_zoo.data.sequences import LinkedTrack
 from reid_zoo.errors import ImageError, ReidError
 from reid_zoo.files import StrPath
 from reid_zoo.gallery.entries import Match
 from reid_zoo.gallery.gallery import Gallery
+from reid_zoo.grouping.link import link
 from reid_zoo.pages.results import check_page_name, write_results
 from reid_zoo.retrieval.labelling import File, list_files
 from reid_zoo.zoo.interface import ImageEncoder
@@ -63,6 +66,23 @@ def run_demo(model: ImageEncoder, page: StrPath, folder: StrPath | None = None) 
             raise ReidError(f"too few of the images in {folder} can be read")
         write_results(page, gallery, asked, results, notes)
         return Demo(len(gallery), asked, results)
+
+
+def link_drawn_tracks(model: ImageEncoder, page: StrPath) -> list[tuple[LinkedTrack, int]]:
+    """Draw two cameras' videos and link their tracks. Only the page is kept.
+
+    Args:
+        model: The encoder that compares the tracks.
+        page: Where to write the page of each person's tracks.
+
+    Returns:
+        Each track, in order of person, with the number of the drawn person whom it really shows.
+    """
+    with TemporaryDirectory() as scratch:
+        truth = draw_videos(scratch)
+        tracks = link(list(truth), model=model, html=page)
+    drawn = {video.stem: people for video, people in truth.items()}
+    return [(track, drawn[track.sequence][track.track]) for track in tracks]
 
 
 def _split(files: list[File]) -> tuple[list[File], list[File]]:

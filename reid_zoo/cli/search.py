@@ -1,6 +1,7 @@
 """`demo`, `index` and `search`."""
 
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -32,16 +33,35 @@ def demo(
     out: Annotated[Path, typer.Option("--out", "--html", help="The page to write.")] = Path("demo.html"),
     model: Annotated[str | None, typer.Option(help=MODEL_HELP)] = None,
 ) -> None:
-    """Index some pedestrians, search them and write a page of the results."""
-    from reid_zoo.demo import run_demo
+    """Search some pedestrians and write a page of the results.
 
-    result = run_demo(open_model(model), out, folder)
+    Without a folder, it also links tracks in two drawn videos. Their page is named after the first, as in
+    demo-linked.html.
+    """
+    from reid_zoo.demo import link_drawn_tracks, run_demo
+    from reid_zoo.pages.linked import describe_linking
+
+    encoder = open_model(model)
+    result = run_demo(encoder, out, folder)
     rows = [
         (Path(query.path).name, query.person, Path(str(best.source)).name, best.person, best.distance)
         for query, (best, *_) in zip(result.queries, result.results, strict=True)
     ]
     print_table(("query", "person", "nearest", "person", "distance"), rows)
     note(f"Searched {result.entries:,} images. Open {out.resolve()}")
+    if folder is not None:
+        return
+    page = out.with_stem(f"{out.stem}-linked")
+    linked = link_drawn_tracks(encoder, page)
+    people = []
+    for person, group in groupby(linked, lambda pair: pair[0].person):
+        tracks, drawn = zip(*group, strict=True)
+        names = " ".join(f"{track.sequence}:{track.track}" for track in tracks)
+        people.append((person, names, " ".join(f"p{number:03}" for number in sorted(set(drawn)))))
+    print()
+    print_table(("linked person", "tracks", "really shows"), people)
+    truth = f"The two drawn videos show {len({drawn for _, drawn in linked})} people."
+    note(f"{describe_linking([track for track, _ in linked])} {truth} Open {page.resolve()}")
 
 
 @app.command()

@@ -211,6 +211,10 @@ def test_mistakes_are_explained_and_change_nothing(tmp_path, command, message):
 
 @pytest.mark.parametrize(("folder", "queries"), [((), 8), (("people",), 6), (("people/p001",), 2)])
 def test_the_demo_writes_a_page(tmp_path, folder, queries):
-    run("demo", *folder, "--model", TINY)
+    result = run("demo", *folder, "--model", TINY)
     assert [tag for tag, _ in tags_of(tmp_path / "demo.html")].count("section") == queries
     assert ("are drawn" in (tmp_path / "demo.html").read_text()) == (not folder)
+    assert (tmp_path / "demo-linked.html").exists() == ("linked person" in result.stdout) == (not folder)
+    if not folder:
+        assert result.stdout.count("cam1:") == result.stdout.count("cam2:") == 16
+        assert [tag for tag, _ in tags_of(tmp_path / "demo-linked.html")].count("img") == 32
