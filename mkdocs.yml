@@ -6,6 +6,7 @@ use_directory_urls: false  # so that site/index.html also works without a server
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Finding people:
       - Models: models.md
       - Search: search.md
