@@ -9,14 +9,13 @@ from typing import Any
 from reid_zoo.adaptation.derived import child_card, open_parent
 from reid_zoo.adaptation.site_data import outputs_on, pixels_of, spread, usable
 from reid_zoo.adaptation.site_statistics import camera_bias, fit_offsets
-from reid_zoo.data import table
 from reid_zoo.data.cameras import camera_name
-from reid_zoo.data.images import Images, ImageSource, describe, list_images
+from reid_zoo.data.images import Images, describe
 from reid_zoo.data.labels import clean
 from reid_zoo.data.records import Record, Records, cameras_of
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath, require_unused
-from reid_zoo.retrieval.labelling import list_files
+from reid_zoo.retrieval.labelling import list_unlabelled
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.interface import Labels, per_image
 
@@ -105,23 +104,15 @@ def _adapted(parent: Encoder, sample: Records, card: dict[str, Any]) -> Encoder:
 def _records(images: Images, camera: Labels, camera_folders: bool, pattern: str | None, bgr: bool) -> Records:
     if camera is not None and camera_folders:
         raise ReidError("give either the cameras or camera_folders, not both")
-    items = images if isinstance(images, list | tuple) else [images]
-    found = [pair for item in items for pair in _with_cameras(item, pattern, bgr)]
+    found = list_unlabelled(images, pattern, bgr, ("path", "camera"))
     sources, cameras = [source for source, _ in found], [name for _, name in found]
     if camera is not None:
         cameras = per_image(camera, len(sources), "camera")
     elif camera_folders:
+        if not all(isinstance(source, str | os.PathLike) for source in sources):
+            raise ReidError("images in memory lie in no folder; give their cameras instead of camera_folders")
         cameras = [clean(Path(describe(source)).absolute().parent.name) for source in sources]
     return tuple(
         Record("", camera_name(name or "") or None, describe(source, position), source)
         for position, (source, name) in enumerate(zip(sources, cameras, strict=True))
     )
-
-
-def _with_cameras(images: Images, pattern: str | None, bgr: bool) -> list[tuple[ImageSource, str | None]]:
-    """Files get the cameras that `index` will give them later."""
-    if not isinstance(images, str | os.PathLike):
-        return [(source, None) for source in list_images(images, bgr)]
-    if Path(images).suffix.lower() in table.SUFFIXES and Path(images).is_file():
-        return list(table.read_cameras(Path(images)).items())
-    return [(file.path, file.camera) for file in list_files([images], labels=False, pattern=pattern)]

@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-from reid_zoo.data.images import Images, ImageSource, list_images
+from reid_zoo.data.images import Images, ImageSource, list_images, list_items
 from reid_zoo.data.known_layouts import PersonAndCamera, read_known
 from reid_zoo.data.labels import clean
 from reid_zoo.files import StrPath
@@ -75,8 +74,7 @@ def list_with_cameras(images: Images, bgr: bool = False) -> tuple[list[ImageSour
     """`list_images`, and each image's camera as `find_cameras` reads it below the folder it came from."""
     sources: list[ImageSource] = []
     cameras: list[str | None] = []
-    items: Iterable[Any] = images if isinstance(images, list | tuple | set | Iterator) else [images]
-    for item in items:
+    for item in list_items(images):
         sources += (found := list_images(item, bgr))
         is_folder = isinstance(item, str | os.PathLike) and Path(item).is_dir()
         cameras += find_cameras(found, item if is_folder else None)

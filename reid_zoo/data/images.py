@@ -153,6 +153,11 @@ def list_images(images: Images, bgr: bool = False) -> list[ImageSource]:
     return [source for item in images for source in list_images(item, bgr)]
 
 
+def list_items(images: Images) -> list[Any]:
+    """The items of a collection, or else a list of the one item. Folders and arrays are not expanded."""
+    return list(images) if isinstance(images, list | tuple | set | Iterator) else [images]
+
+
 def _from_bgr(array: NDArray[Any]) -> NDArray[Any]:
     return array[..., 2::-1] if array.ndim > 2 and array.shape[-1] in (3, 4) else array
 

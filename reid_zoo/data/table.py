@@ -43,7 +43,7 @@ _HEADINGS = {  # in order of preference, without spaces and punctuation
 _SPLIT_NAMES = {name for names in ROLE_NAMES.values() for name in names}
 _FEW_PEOPLE = 6  # so few labels could as well be cameras
 
-# A spreadsheet would run a cell that starts with one of these, unless a quote stands before it.
+# The unquoted path, perhaps with spaces in it, that starts a line of a list.
 _LEADING_PATH = re.compile(
     rf"""^ *+([^"\n]+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))(?= )""", re.I | re.M
 )
@@ -117,23 +117,21 @@ def read_table(path: Path) -> Dataset:
     return separate_sides(dataset) if path.suffix.lower() == ".json" else dataset
 
 
-def read_cameras(path: Path) -> dict[Path, str | None]:
-    """Each image of a table of path and camera, with its camera. People are not needed."""
-    return {row.image: row.camera for row in read_rows(path, ("path", "camera"))}
-
-
 def write_table(dataset: Dataset, path: StrPath) -> None:
     """Write a CSV that `open_dataset` reads back with the same split. No image is copied."""
-    folder = Path(path).absolute().parent
     rows = [tuple(_HEADINGS)]
     for role, records in dataset.roles().items():
         for record in records:
             if not isinstance(record.source, str | os.PathLike):
                 raise ReidError(f"a CSV cannot point at {record.name} inside an archive; unpack it first")
-            image = Path(record.source).absolute()
-            inside = image.relative_to(folder) if image.is_relative_to(folder) else image
-            rows.append((inside.as_posix(), record.person, record.camera or "", role))
+            rows.append((path_cell(record.source, path), record.person, record.camera or "", role))
     write_csv(path, rows)
+
+
+def path_cell(image: StrPath, table: StrPath) -> str:
+    """How a table names an image: relatively where it lies below it, so that both can be moved together."""
+    file, listing = (Path(os.path.abspath(path)) for path in (image, table))  # noqa: PTH100 (links keep names)
+    return (file.relative_to(listing.parent) if file.is_relative_to(listing.parent) else file).as_posix()
 
 
 def _read_json(text: str, path: Path) -> list[tuple[str, dict[str, str]]]:

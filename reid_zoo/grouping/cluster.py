@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from reid_zoo.data import table
-from reid_zoo.data.cameras import list_with_cameras
-from reid_zoo.data.images import Images, ImageSource
+from reid_zoo.data.images import Images
 from reid_zoo.data.records import counted
 from reid_zoo.data.spreadsheets import write_csv
 from reid_zoo.errors import ImageError, ReidError
@@ -17,7 +16,7 @@ from reid_zoo.files import StrPath
 from reid_zoo.pages.groups import write_groups
 from reid_zoo.pages.results import MAX_TILES, check_page_name
 from reid_zoo.retrieval.clustering import NO_GROUP, cluster_codes, order_by_likeness
-from reid_zoo.retrieval.labelling import File, list_files
+from reid_zoo.retrieval.labelling import File, list_unlabelled
 from reid_zoo.zoo.interface import Labels, Model, per_image, readable_results
 from reid_zoo.zoo.registry import DEFAULT_MODEL, as_encoder
 
@@ -73,8 +72,9 @@ def cluster(
         ['p001', 'p002', 'p001', None, 'p002']
     """
     _check_outputs(out, html)
-    sources, cameras = _list(images, pattern, bgr)
-    cameras = cameras if camera is None else per_image(camera, len(sources), "camera")
+    listed = list_unlabelled(images, pattern, bgr)
+    sources = [source for source, _ in listed]
+    cameras = [name for _, name in listed] if camera is None else per_image(camera, len(sources), "camera")
     paths = [os.fspath(source) if isinstance(source, str | os.PathLike) else None for source in sources]
     if None in paths and (out is not None or html is not None):
         raise ReidError("a table or a page points to files, and these images are in memory; save them first")
@@ -92,8 +92,7 @@ def cluster(
     digits = max(3, len(str(groups.max() + 1)))
     people = [None if group == NO_GROUP else f"p{group + 1:0{digits}}" for group in groups.tolist()]
     if out is not None:
-        folder = Path(os.path.abspath(out)).parent  # noqa: PTH100 (as the table's reader resolves it)
-        rows = [(_below(folder, str(paths[row])), people[row], cameras[row]) for row in readable]
+        rows = [(table.path_cell(str(paths[row]), out), people[row], cameras[row]) for row in readable]
         write_csv(out, [("path", "person", "camera"), *rows])
     if html is not None:
         files: dict[int, list[File]] = {}
@@ -115,21 +114,3 @@ def _check_outputs(out: StrPath | None, html: StrPath | None) -> None:
         raise ReidError(f"{out} is no name for a table; end it in .csv")
     if out is not None and Path(out).exists():  # it may hold somebody's corrections
         raise ReidError(f"{out} already exists; choose another name or delete it first")
-
-
-def _list(images: Images, pattern: str | None, bgr: bool) -> tuple[list[ImageSource], list[str | None]]:
-    items = list(images) if isinstance(images, list | tuple) else [images]
-    paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
-    if len(items) == len(paths) == 1 and paths[0].suffix.lower() in table.SUFFIXES and paths[0].is_file():
-        listed = table.read_rows(paths[0].absolute(), ("path",))
-        return [row.image for row in listed], [row.camera for row in listed]
-    if len(items) == len(paths):
-        files = list_files(paths, labels=False, pattern=pattern)
-        return [file.path for file in files], [file.camera for file in files]
-    return list_with_cameras(images, bgr)
-
-
-def _below(folder: Path, path: str) -> str:
-    """Relative where the image lies below the table, so that the two can be moved together."""
-    image = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name)
-    return (image.relative_to(folder) if image.is_relative_to(folder) else image).as_posix()

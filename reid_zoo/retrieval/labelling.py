@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reid_zoo.data import doubts, table
-from reid_zoo.data.cameras import find_cameras
+from reid_zoo.data.cameras import find_cameras, list_with_cameras
 from reid_zoo.data.folders import UnclearLayout, labels_of_fields, match_pattern, read_plain
+from reid_zoo.data.images import Images, ImageSource, list_items
 from reid_zoo.data.known_layouts import read_known
 from reid_zoo.data.labels import label_text
 from reid_zoo.data.layouts import read_tree, tables_in
@@ -93,6 +95,28 @@ def list_files(
     if len(files) > 1 or any(file.person or file.camera for file in files.values()):
         logger.info("%s", describe_reading([(f.path, f.person, f.camera) for f in files.values()]))
     return list(files.values())
+
+
+def list_unlabelled(
+    images: Images, pattern: str | None, bgr: bool, columns: tuple[str, ...] = ("path",)
+) -> list[tuple[ImageSource, str | None]]:
+    """List crops with the cameras that `index` would give them. A table needs only these `columns`."""
+
+    def kind_of(item: Any) -> str:
+        if not isinstance(item, str | os.PathLike):
+            return "other"
+        return "table" if Path(item).suffix.lower() in table.SUFFIXES and Path(item).is_file() else "path"
+
+    found: list[tuple[ImageSource, str | None]] = []
+    for kind, items in groupby(list_items(images), kind_of):
+        if kind == "path":
+            found += [(file.path, file.camera) for file in list_files(items, labels=False, pattern=pattern)]
+        elif kind == "table":
+            rows = (row for item in items for row in table.read_rows(Path(item).absolute(), columns))
+            found += [(row.image, row.camera) for row in rows]
+        else:
+            found += zip(*list_with_cameras(list(items), bgr), strict=True)
+    return found
 
 
 def _somebody(person: str, path: str) -> str | None:

@@ -159,3 +159,12 @@ def test_offsets_are_found_again_however_a_camera_is_spelled_and_need_enough_ima
 
 def test_multiplications_are_counted(tiny_model):
     assert inference.multiplications(tiny_model.to_keras()) == 16 * 4 * 3 * 8 + 64 * 256
+
+
+def test_files_from_an_iterator_keep_their_cameras(tiny_model, crops):
+    assert adapt(tiny_model, crops.rglob("*.jpg")).card["adaptation"]["cameras"] == {"c1": 60, "c2": 60}
+
+
+def test_images_in_memory_get_no_camera_from_the_working_folder(tiny_model, crops):
+    with pytest.raises(ReidError, match="in no folder"):
+        adapt(tiny_model, [file.read_bytes() for file in crops.rglob("*.jpg")], camera_folders=True)

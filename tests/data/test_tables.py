@@ -7,7 +7,7 @@ import pytest
 
 from reid_zoo.data.layouts import open_dataset
 from reid_zoo.data.splits import make_split
-from reid_zoo.data.table import read_cameras, write_table
+from reid_zoo.data.table import read_rows, write_table
 from reid_zoo.errors import ReidError
 
 
@@ -88,10 +88,11 @@ def test_cameras_can_be_read_without_people(tmp_path, site):
     (file := tmp_path / "cameras.csv").write_text(
         table(site, "{0.camera};site/{0.name}", "Cam;File"), "utf-8"
     )
-    assert read_cameras(file) == {record.source: record.camera for record in site.train}
+    rows = read_rows(file, ("path", "camera"))
+    assert {row.image: row.camera for row in rows} == {record.source: record.camera for record in site.train}
     file.write_text("site/ann/c1_1.jpg,lobby")
     with pytest.raises(ReidError, match="no columns called path and camera"):
-        read_cameras(file)
+        read_rows(file, ("path", "camera"))
 
 
 def test_a_written_split_reads_back_and_holds_no_formula(tmp_path):

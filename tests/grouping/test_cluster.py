@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from labelled import site
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from sites import TINY
@@ -116,3 +117,9 @@ def test_the_page_merges_splits_names_and_saves(crops, monkeypatch):
         "p004": [*range(19, 24)],
         "p005": [*range(24, 30)],
     }
+
+
+def test_a_pattern_reads_the_files_of_an_iterator(tiny_model, tmp_path):
+    site(tmp_path, pattern="{camera}/{person}_{shot}.jpg", cameras=("gate", "hall"))
+    found = reid_zoo.cluster(tmp_path.rglob("*.jpg"), model=tiny_model, pattern="{camera}/*")
+    assert {image.camera for image in found} == {"gate", "hall"}
