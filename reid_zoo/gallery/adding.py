@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from reid_zoo.codes import Codes
 from reid_zoo.data.images import ImageSource, as_file
 from reid_zoo.errors import ReidError
-from reid_zoo.gallery.entries import Record
+from reid_zoo.gallery.entries import EntryRecord
 from reid_zoo.gallery.pictures import digest_of, locate
 from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Receipt, Transaction, encode_text
@@ -34,7 +34,7 @@ def new_records(
     source: Labels = None,
     xywh: bool = False,
     check_boxes: bool = True,
-) -> list[Record]:
+) -> list[EntryRecord]:
     """The labels of new entries. They are checked first, so that a mistake costs no encoding."""
     boxes: list[Any] = [None] * count
     if box is not None:
@@ -46,12 +46,12 @@ def new_records(
         raise ReidError(f"there are {len(boxes)} boxes for {count} images; give one per image")
     people, cameras = per_image(person, count, "person"), per_image(camera, count, "camera")
     times, sources = seconds_per_image(time, count), per_image(source, count, "source")
-    return list(map(Record, people, cameras, times, boxes, sources))
+    return list(map(EntryRecord, people, cameras, times, boxes, sources))
 
 
 def with_pictures(
-    records: Sequence[Record], crops: Sequence[ImageSource], keep: bool, frame: ImageSource | None = None
-) -> list[Record]:
+    records: Sequence[EntryRecord], crops: Sequence[ImageSource], keep: bool, frame: ImageSource | None = None
+) -> list[EntryRecord]:
     """Add the files that these crops, or else their `frame`, came from, and with `keep` the crops too."""
 
     def file_of(image: ImageSource) -> tuple[str | None, bytes | None]:
@@ -70,7 +70,7 @@ def with_pictures(
 
 
 def add_crops(
-    session: Session, records: Sequence[Record], crops: Sequence[ImageSource], key: str | None
+    session: Session, records: Sequence[EntryRecord], crops: Sequence[ImageSource], key: str | None
 ) -> list[int]:
     """Encode the crops, store all of them or none, and return their ids."""
     addition = Addition(records, crops, key)
@@ -86,7 +86,9 @@ def add_crops(
 class Addition:
     """One request to add. `contents` are its images, or its codes if it has none."""
 
-    def __init__(self, records: Sequence[Record], contents: Iterable[ImageSource], key: str | None) -> None:
+    def __init__(
+        self, records: Sequence[EntryRecord], contents: Iterable[ImageSource], key: str | None
+    ) -> None:
         self._records, self._key, self._request = records, b"", b""
         if key is None:
             return

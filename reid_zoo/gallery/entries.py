@@ -73,7 +73,7 @@ class Creator(IntEnum):
     UNKNOWN = 2  # only follow its file; gallery format 1 did not always record the call
 
 
-class Record(NamedTuple):
+class EntryRecord(NamedTuple):
     """All that a store keeps about an entry, apart from its id, its code and when it was added."""
 
     person: str | None = None

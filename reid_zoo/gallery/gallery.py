@@ -18,7 +18,7 @@ from reid_zoo.files import StrPath
 from reid_zoo.gallery.adding import Addition, add_crops, new_records, with_pictures
 from reid_zoo.gallery.copying import copy_gallery
 from reid_zoo.gallery.editing import erase, relabel
-from reid_zoo.gallery.entries import MAX_ID, Entry, Filter, Ids, Match, Record
+from reid_zoo.gallery.entries import MAX_ID, Entry, EntryRecord, Filter, Ids, Match
 from reid_zoo.gallery.export import export
 from reid_zoo.gallery.identification import Identification, calibrate_entries, identify
 from reid_zoo.gallery.indexing import Indexing, IndexReport
@@ -496,7 +496,7 @@ class Gallery:
         with self._session.transaction() as transaction:
             records = transaction.records([int(id)] if 0 < int(id) <= MAX_ID else [], crops=True)
         try:
-            return recover(records.get(int(id), Record()))
+            return recover(records.get(int(id), EntryRecord()))
         except ImageError:
             return None
 

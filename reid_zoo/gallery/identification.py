@@ -12,7 +12,7 @@ from reid_zoo.codes import Codes
 from reid_zoo.data.images import ImageSource
 from reid_zoo.errors import ReidError
 from reid_zoo.gallery.adding import with_pictures
-from reid_zoo.gallery.entries import Filter, Match, Record
+from reid_zoo.gallery.entries import EntryRecord, Filter, Match
 from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Transaction
 from reid_zoo.retrieval.calibration import Calibration, calibrate, sample_people
@@ -43,7 +43,7 @@ class Identification:
 def identify(
     session: Session,
     crops: Sequence[ImageSource],
-    records: Sequence[Record],
+    records: Sequence[EntryRecord],
     *,
     track: bool,
     enrol: bool,
@@ -107,7 +107,9 @@ class _Identifier:
             self.calibration and all(map(self.calibration.covers, cameras))
         )
 
-    def __call__(self, transaction: Transaction, records: Sequence[Record], codes: Codes) -> Identification:
+    def __call__(
+        self, transaction: Transaction, records: Sequence[EntryRecord], codes: Codes
+    ) -> Identification:
         """Who one person's images show."""
         candidates = self._candidates(transaction, [record.camera for record in records], codes)
         answer = Identification("unknown", threshold=self.threshold)

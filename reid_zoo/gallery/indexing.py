@@ -18,7 +18,7 @@ from reid_zoo.codes import Codes
 from reid_zoo.data.cameras import camera_name
 from reid_zoo.data.images import as_file
 from reid_zoo.errors import ImageError
-from reid_zoo.gallery.entries import Creator, Priority, Record, as_name
+from reid_zoo.gallery.entries import Creator, EntryRecord, Priority, as_name
 from reid_zoo.gallery.pictures import digest_of, is_intact, locate, this_host
 from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Transaction
@@ -34,7 +34,9 @@ FILE_TIME = "file"
 
 _Codes = dict[tuple[bytes | None, str | None], Codes]  # by digest and camera
 _Crops = dict[bytes | None, bytes]  # by digest
-_BLANK = Record(creator=Creator.INDEX, person_priority=Priority.GUESSED, camera_priority=Priority.GUESSED)
+_BLANK = EntryRecord(
+    creator=Creator.INDEX, person_priority=Priority.GUESSED, camera_priority=Priority.GUESSED
+)
 
 
 @dataclass
@@ -58,7 +60,7 @@ class _Plan(NamedTuple):
     """What one picture needs. A new entry has the id None."""
 
     outcome: str  # a field of the report
-    records: dict[int | None, Record]
+    records: dict[int | None, EntryRecord]
     to_encode: list[int | None]
     outdated: list[int]  # entries of what its files held before
 
@@ -128,7 +130,7 @@ class Indexing:
         if self._keep_crops:
             known = transaction.records(known, crops=True)
         erased = set() if self._restore else transaction.erased(digests)
-        by_digest: dict[bytes | None, dict[int, Record]] = defaultdict(dict)
+        by_digest: dict[bytes | None, dict[int, EntryRecord]] = defaultdict(dict)
         overwritten = defaultdict(list)
         for id, record in known.items():
             by_digest[record.digest][id] = record
@@ -147,7 +149,7 @@ class Indexing:
                 plans.append(_Plan("updated" if outdated else "added", {None: record}, [None], outdated))
         return plans
 
-    def _plan_known(self, picture: _Picture, entries: dict[int, Record], outdated: list[int]) -> _Plan:
+    def _plan_known(self, picture: _Picture, entries: dict[int, EntryRecord], outdated: list[int]) -> _Plan:
         plan, changed = _Plan("unchanged", {}, [], outdated), bool(outdated)
         for id, old in entries.items():
             new = old if old.creator == Creator.ADD else self._revised(old, picture)
@@ -159,7 +161,7 @@ class Indexing:
                 plan.to_encode.append(id)
         return plan._replace(outcome="updated") if changed else plan
 
-    def _revised(self, record: Record, picture: _Picture) -> Record:
+    def _revised(self, record: EntryRecord, picture: _Picture) -> EntryRecord:
         """The record with what this run says about its picture."""
         if record.source not in picture.files and not is_intact(record.source, record.digest):
             record = record._replace(source=next(iter(picture.files)), host=None)
@@ -180,7 +182,7 @@ class Indexing:
             camera_priority=camera_priority,
         )
 
-    def _label(self, record: Record, picture: _Picture, kind: str) -> tuple[str | None, Priority]:
+    def _label(self, record: EntryRecord, picture: _Picture, kind: str) -> tuple[str | None, Priority]:
         """The person or camera that the entry should have, and its priority."""
         stored, priority = getattr(record, kind), getattr(record, f"{kind}_priority")
         given = {path: file for path, file in picture.files.items() if getattr(file, f"{kind}_given")}
@@ -201,7 +203,7 @@ class Indexing:
             return None, offered
         return labels.most_common(1)[0][0], offered
 
-    def _encode(self, records: list[Record], codes: _Codes, crops: _Crops) -> set[bytes]:
+    def _encode(self, records: list[EntryRecord], codes: _Codes, crops: _Crops) -> set[bytes]:
         """Fill `codes` and `crops`, and return the digests of the pictures that cannot be read."""
         pictures = [self._pictures[record.digest or b""] for record in records]
         paths = [next(iter(picture.files.values())).path for picture in pictures]

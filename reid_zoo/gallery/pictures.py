@@ -10,7 +10,7 @@ from pathlib import Path
 from reid_zoo.data.images import ImageSource
 from reid_zoo.errors import ImageError
 from reid_zoo.files import StrPath
-from reid_zoo.gallery.entries import Record
+from reid_zoo.gallery.entries import EntryRecord
 from reid_zoo.retrieval.frames import crop_boxes
 
 
@@ -46,7 +46,7 @@ def is_intact(path: StrPath | None, digest: bytes | None) -> bool:
         return False
 
 
-def recover(record: Record) -> ImageSource:
+def recover(record: EntryRecord) -> ImageSource:
     """The picture that was encoded: the kept crop, else its file if that has not changed since."""
     if record.crop is not None:
         return record.crop

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
-from reid_zoo.gallery.entries import NOBODY, Match, Record
+from reid_zoo.gallery.entries import NOBODY, EntryRecord, Match
 from reid_zoo.hamming.distances import Weights
 from reid_zoo.retrieval.fair import FairRanking
 
@@ -48,7 +48,7 @@ def rank(
 
 
 def as_matches(
-    results: Sequence[Ranked], records_of: Callable[[NDArray[np.void]], Mapping[int, Record]]
+    results: Sequence[Ranked], records_of: Callable[[NDArray[np.void]], Mapping[int, EntryRecord]]
 ) -> list[list[Match]]:
     """The results with their labels. `records_of` is called once, with rows in order of id."""
     # As bytes, since NumPy takes microseconds to match the fields of each pair of arrays.

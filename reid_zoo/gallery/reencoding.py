@@ -1,7 +1,7 @@
 """Moving a gallery to another model, all at once or not at all."""
 
 from reid_zoo.errors import ImageError, ReidError
-from reid_zoo.gallery.entries import Entry, Filter, Record
+from reid_zoo.gallery.entries import Entry, EntryRecord, Filter
 from reid_zoo.gallery.pictures import recover
 from reid_zoo.gallery.session import Session
 from reid_zoo.gallery.store import Transaction
@@ -75,10 +75,10 @@ class _Reencoding:
         transaction.set_model(self._model)
         return lost
 
-    def _is_due(self, id: int, record: Record) -> bool:
+    def _is_due(self, id: int, record: EntryRecord) -> bool:
         return id not in self._lost and (id not in self._codes or self._cameras[id] != record.camera)
 
-    def _encode(self, records: dict[int, Record]) -> None:
+    def _encode(self, records: dict[int, EntryRecord]) -> None:
         pictures = {}
         for id, record in records.items():
             try:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
 from reid_zoo.errors import ReidError
-from reid_zoo.gallery.entries import Entry, Filter, Match, Record
+from reid_zoo.gallery.entries import Entry, EntryRecord, Filter, Match
 from reid_zoo.zoo.interface import ImageEncoder
 
 IdArray = NDArray[np.int64]
@@ -87,7 +87,7 @@ class Transaction(ABC):
         """The ids that pass the filter, in order. `by_time` orders by time first, and no time comes last."""
 
     @abstractmethod
-    def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, Record]:
+    def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, EntryRecord]:
         """The records of those ids that exist, in order of id."""
 
     @abstractmethod
@@ -99,7 +99,7 @@ class Transaction(ABC):
         """When these entries were added, in Unix seconds and in order of id."""
 
     @abstractmethod
-    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, EntryRecord]:
         """The records that share a `file_hash` with one of these digests or paths, in order of id."""
 
     @abstractmethod
@@ -124,11 +124,11 @@ class Transaction(ABC):
         """Prepare for quick searches."""
 
     @abstractmethod
-    def append(self, records: Mapping[int, Record], codes: Codes, added: NDArray[np.float64]) -> None:
+    def append(self, records: Mapping[int, EntryRecord], codes: Codes, added: NDArray[np.float64]) -> None:
         """Store entries under ids above all that are held, with the times of their adding."""
 
     @abstractmethod
-    def update(self, records: Mapping[int, Record]) -> None:
+    def update(self, records: Mapping[int, EntryRecord]) -> None:
         """Replace records, keeping each entry's code and age, and its crop unless the record has one."""
 
     @abstractmethod
@@ -173,13 +173,13 @@ class Transaction(ABC):
         return Header(*(self.meta[key] for key in Header._fields))
 
     def set_model(self, model: ImageEncoder) -> None:
-        """Record the model, with a copy unless it is behind a server, and the calibration on its card."""
+        """EntryRecord the model, with a copy unless it is behind a server, and the calibration on its card."""
         self.set_model_files(getattr(model, "files", dict)())
         self.set_meta(model=model.name, bits=model.bits, fingerprint=model.fingerprint)
         self.set_meta(calibration=model.card.get("calibration"), has_copy=hasattr(model, "files"))
         self.revise()
 
-    def insert(self, records: Sequence[Record], codes: Codes) -> list[int]:
+    def insert(self, records: Sequence[EntryRecord], codes: Codes) -> list[int]:
         """Add entries under new ids, which are consecutive."""
         first = self.meta["last_id"] + 1
         ids = list(range(first, first + len(records)))
@@ -200,13 +200,13 @@ class Transaction(ABC):
         """What a file is found by, given its digest or its path. It is too short to identify one."""
         return self.hash(encode_text(key) if isinstance(key, str) else key, 4)
 
-    def file_hashes(self, record: Record) -> tuple[int, ...]:
+    def file_hashes(self, record: EntryRecord) -> tuple[int, ...]:
         """Those of the record's digest and path, if its picture is a whole file."""
         if record.digest and record.source and not record.framed:
             return self.file_hash(record.digest), self.file_hash(record.source)
         return ()
 
-    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, Record]:
+    def with_files(self, digests: Collection[bytes], sources: Collection[str] = ()) -> dict[int, EntryRecord]:
         """The records whose picture is a whole file with one of these digests or paths, in order of id."""
         found = self.candidate_files(digests, sources).items()
         return {id: r for id, r in found if r.digest in digests or r.source in sources}

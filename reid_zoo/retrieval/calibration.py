@@ -13,8 +13,7 @@ from reid_zoo.data.cameras import camera_name
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes, hamming_distances
 from reid_zoo.retrieval.error_bounds import Bound, Curve, hazard_of, threshold_for
-from reid_zoo.retrieval.simulation import GALLERY_SIZES, TemplateCalibration, at_size, simulate
-from reid_zoo.retrieval.simulation import MIN_PEOPLE as MIN_PEOPLE
+from reid_zoo.retrieval.simulation import GALLERY_SIZES, MIN_PEOPLE, TemplateCalibration, at_size, simulate
 from reid_zoo.zoo.interface import Label, Labels, per_image
 
 logger = logging.getLogger(__name__)

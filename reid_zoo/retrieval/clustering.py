@@ -10,7 +10,7 @@ from reid_zoo.codes import Codes, Embeddings, normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes
 from reid_zoo.retrieval.agglomeration import Thresholds, average_linkage, camera_shares
-from reid_zoo.retrieval.strangers import Strangers, sample_pairs
+from reid_zoo.retrieval.strangers import ImpostorDistribution, sample_pairs
 from reid_zoo.retrieval.whitening import (
     Numbers,
     Whitening,
@@ -84,7 +84,9 @@ def _group(vectors: Embeddings, cameras: Numbers) -> Numbers:
     weights = np.full(len(vectors), len(set(zip(rough, cameras[sample], strict=True))) / len(sample))
     vectors = Whitening.fit(vectors, cameras, weights, count).apply(vectors, cameras)
 
-    strangers = Strangers.fit((vectors[sample] @ vectors[sample].T)[rough[:, None] != rough], count)
+    strangers = ImpostorDistribution.fit(
+        (vectors[sample] @ vectors[sample].T)[rough[:, None] != rough], count
+    )
     rows, similarities = sample_pairs(vectors, sample)
     others = rows[:, None] != np.arange(len(vectors))
     threshold = min(strangers.threshold(similarities[others], _EXCESS_OF_IMAGES), _HIGHEST)
@@ -100,7 +102,7 @@ def _join(centres: Embeddings, shares: Embeddings) -> Numbers:
     """Merge groups by their centres, in which the noise of single crops has averaged out."""
     rows, similarities = sample_pairs(centres, np.arange(len(centres)))
     others = rows[:, None] != np.arange(len(centres))
-    strangers = Strangers.fit(similarities[others], len(centres))
+    strangers = ImpostorDistribution.fit(similarities[others], len(centres))
     threshold, disjoint = (
         np.clip(strangers.threshold(similarities[pairs], _EXCESS_OF_GROUPS), _LOWEST, _HIGHEST)
         for pairs in (others, shares[rows] @ shares.T == 0)

@@ -10,7 +10,7 @@ from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes
 from reid_zoo.retrieval.agglomeration import Thresholds, average_linkage, camera_shares
-from reid_zoo.retrieval.strangers import Strangers, sample_pairs
+from reid_zoo.retrieval.strangers import ImpostorDistribution, sample_pairs
 from reid_zoo.retrieval.whitening import Numbers, Whitening, group_means, numbered, principal_components
 
 _ROUNDS = 2
@@ -89,7 +89,7 @@ class _Tracks:
 
     def _decide(self, vectors: Embeddings, level: float, guess: Numbers) -> Numbers:
         rows, similarities = sample_pairs(vectors, np.flatnonzero(~self.fixed))
-        strangers = Strangers.fit(similarities[guess[rows, None] != guess], guess.max() + 1)
+        strangers = ImpostorDistribution.fit(similarities[guess[rows, None] != guess], guess.max() + 1)
         # Somebody who turns around has halves less alike than two look-alikes, of whom a crowd has many.
         rivals = (guess.max() + 1) ** 2 / 2
         highest = max(_HIGHEST * level, strangers.quantile(rivals / (rivals + _TOLERATED)))

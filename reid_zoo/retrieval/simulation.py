@@ -181,7 +181,7 @@ def _probes(people: Sequence[Person], per_camera: int) -> _Probes:
     return _Probes(np.array(numbers), np.array(kinds), sums, counts, cameras)
 
 
-class _Strangers(NamedTuple):
+class _ImpostorTrials(NamedTuple):
     """Queries against one template of each other person."""
 
     distances: NDArray[np.int32]  # [queries, people], sorted, and above `bits` where there is no template
@@ -210,7 +210,9 @@ class _Strangers(NamedTuple):
         return matched[: self.bits + 1].cumsum() / len(self.distances)
 
 
-def _stranger_distances(probes: _Probes, fit: _MeanFitter, means: Means) -> Iterator[tuple[str, _Strangers]]:
+def _stranger_distances(
+    probes: _Probes, fit: _MeanFitter, means: Means
+) -> Iterator[tuple[str, _ImpostorTrials]]:
     """Each condition that enough people show. A bare kind of query is against tracks from any camera."""
     bits, camera = probes.sums.shape[1], probes.counts.argmax(axis=1)
     has_means = bool(means.keys() - {SITE})
@@ -232,7 +234,7 @@ def _stranger_distances(probes: _Probes, fit: _MeanFitter, means: Means) -> Iter
             if (count := len(set(probes.people[rows[asked]]))) >= (2 if kind == "image" else MIN_PEOPLE):
                 block = distances[np.ix_(rows[asked], columns)]
                 drawn = _draw_one_each(block, valid[asked], probes.people[columns], bits + 1)
-                yield condition, _Strangers(np.sort(drawn, axis=1), count, bits)
+                yield condition, _ImpostorTrials(np.sort(drawn, axis=1), count, bits)
 
 
 def _draw_one_each(

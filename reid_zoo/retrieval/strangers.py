@@ -24,14 +24,14 @@ def sample_pairs(vectors: Embeddings, among: Numbers) -> tuple[Numbers, NDArray[
 
 
 @dataclass(frozen=True)
-class Strangers:
+class ImpostorDistribution:
     """The logistic distribution of the similarity of two different people."""
 
     median: float
     scale: float
 
     @classmethod
-    def fit(cls, similarities: NDArray[Any], people: int) -> "Strangers":
+    def fit(cls, similarities: NDArray[Any], people: int) -> "ImpostorDistribution":
         """Fit to pairs among so many `people`. Quantiles are not misled by a few matches among them."""
         low, median, high = (
             np.quantile(similarities, [1 - _TAIL, 0.5, _TAIL]) if similarities.size else (0, 0, 0)

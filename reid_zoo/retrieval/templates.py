@@ -15,8 +15,6 @@ SITE = ""  # stands for a camera that is not stated, or that has no mean of its 
 
 Means = Mapping[str, Embeddings]
 """Each camera's mean code, with bits as -1 and 1."""
-Sightings = Iterable[tuple[str | None, Codes]]
-"""One person's codes, in groups that each have a camera."""
 
 
 class Template(NamedTuple):
@@ -30,7 +28,9 @@ class Template(NamedTuple):
         return "image" if self.images == 1 else "track" if len(self.cameras) == 1 else "cameras"
 
 
-def pool_template(sightings: Sightings, means: Means, per_camera: int = POOLED) -> Template:
+def pool_template(
+    sightings: Iterable[tuple[str | None, Codes]], means: Means, per_camera: int = POOLED
+) -> Template:
     """Add up a person's codes, at most `per_camera` from each camera, each less its camera's mean."""
     by_camera = defaultdict(list)
     for camera, codes in sightings:

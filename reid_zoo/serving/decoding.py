@@ -8,19 +8,19 @@ import tensorflow as tf
 
 from reid_zoo.data.images import MAX_PIXELS, MAX_SIDE, NARROW_RANGE, OUTLIER_RATIO
 from reid_zoo.serving import headers
-from reid_zoo.serving.headers import File, Tensor
+from reid_zoo.serving.headers import ImageBytes, Tensor
 
 _AT_ONCE = 4  # bounds the memory of a request full of large images
 
 
 class _Format(NamedTuple):
-    matches: Callable[[File], Tensor]
-    size: Callable[[File], tuple[Tensor, Tensor]]
-    orientation: Callable[[File], Tensor]
+    matches: Callable[[ImageBytes], Tensor]
+    size: Callable[[ImageBytes], tuple[Tensor, Tensor]]
+    orientation: Callable[[ImageBytes], Tensor]
     decode: Callable[[Tensor], Tensor]
 
 
-def _is_plain_bmp(file: File) -> Tensor:
+def _is_plain_bmp(file: ImageBytes) -> Tensor:
     """24 bits and uncompressed. TensorFlow would take a palette's indices for grey levels."""
     return file.has(b"BM") & (file.number(14, 4, False) >= 40) & file.has(b"\x18\0\0\0\0\0", 28)
 
@@ -81,14 +81,14 @@ _FORMATS = (
 def decode_images(contents: Tensor, size: tuple[int, int]) -> Tensor:
     """Image files [N] as upright uint8 RGB [N, height, width, 3]."""
     return tf.map_fn(
-        lambda row: _read(File(row[0]), row[1], size),
+        lambda row: _read(ImageBytes(row[0]), row[1], size),
         (contents, tf.range(tf.size(contents))),
         parallel_iterations=_AT_ONCE,
         fn_output_signature=tf.TensorSpec((*size, 3), tf.uint8),
     )
 
 
-def _read(file: File, position: Tensor, size: tuple[int, int]) -> Tensor:
+def _read(file: ImageBytes, position: Tensor, size: tuple[int, int]) -> Tensor:
     def require(condition: Tensor, cause: str) -> Tensor:
         message = tf.strings.join(["cannot read image ", tf.strings.as_string(position), f": {cause}"])
         return tf.raw_ops.Assert(condition=condition, data=[message])

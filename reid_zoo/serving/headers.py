@@ -19,7 +19,7 @@ _OTHER_ORIENTATION = (
 )
 
 
-class File:
+class ImageBytes:
     """A scalar string, read as numbers. Bytes past its end read as zero."""
 
     def __init__(self, content: Tensor) -> None:
@@ -42,21 +42,21 @@ class File:
         return tf.strings.regex_full_match(self.content, rf"\C*({pattern})\C*")
 
 
-def jpeg_size(file: File) -> tuple[Tensor, Tensor]:
+def jpeg_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
     shape = tf.image.extract_jpeg_shape(file.content, tf.int64)
     return shape[0], shape[1]
 
 
-def png_size(file: File) -> tuple[Tensor, Tensor]:
+def png_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
     return file.number(20, 4), file.number(16, 4)
 
 
-def bmp_size(file: File) -> tuple[Tensor, Tensor]:
+def bmp_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
     height = file.number(22, 4, False)  # negative where the top row comes first
     return tf.minimum(height, 2**32 - height), file.number(18, 4, False)
 
 
-def webp_size(file: File) -> tuple[Tensor, Tensor]:
+def webp_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
     packed = file.number(21, 4, False)
     lossy = file.number([28, 26], 2, False) % 2**14
     lossless = tf.stack([packed // 2**14, packed]) % 2**14 + 1
@@ -65,7 +65,7 @@ def webp_size(file: File) -> tuple[Tensor, Tensor]:
     return size[0], size[1]
 
 
-def jpeg_orientation(file: File) -> Tensor:
+def jpeg_orientation(file: ImageBytes) -> Tensor:
     def following(at: Tensor) -> Tensor:
         marker = file.number(at, 2)
         is_padding = (marker <= 0xFF00) | (marker == 0xFFFF)
@@ -77,13 +77,13 @@ def jpeg_orientation(file: File) -> Tensor:
     )
 
 
-def png_orientation(file: File) -> Tensor:
+def png_orientation(file: ImageBytes) -> Tensor:
     return _orientation(
         file, 8, lambda at: at + 12 + file.number(at, 4), lambda at: file.has(b"eXIf", at + 4), 8
     )
 
 
-def webp_orientation(file: File) -> Tensor:
+def webp_orientation(file: ImageBytes) -> Tensor:
     def following(at: Tensor) -> Tensor:
         size = file.number(at + 4, 4, False)
         return at + 8 + size + size % 2
@@ -92,7 +92,7 @@ def webp_orientation(file: File) -> Tensor:
 
 
 def _orientation(
-    file: File,
+    file: ImageBytes,
     first: int,
     following: Callable[[Tensor], Tensor],
     is_exif: Callable[[Tensor], Tensor],
@@ -114,7 +114,7 @@ def _orientation(
     return tf.cond(file.contains(_ANY_METADATA), search, lambda: tf.constant(_ABSENT))
 
 
-def _exif_orientation(file: File, at: Tensor) -> Tensor:
+def _exif_orientation(file: ImageBytes, at: Tensor) -> Tensor:
     """EXIF is a TIFF directory: a count, then 12-byte entries of tag, type, count and value."""
     start = tf.where(file.has(b"Exif\0\0", at), at + 6, at)
     big_endian = file.has(b"MM", start)

@@ -89,7 +89,7 @@ def import_onnx(
     arrays = {
         FILE: np.frombuffer(content, np.uint8),
         CENTRE: centre,
-        PROJECTION: fit_projection(features - centre, bits),
+        PROJECTION: _fit_hash_projection(features - centre, bits),
     }
     report = {"file": file.name, "size": size, **settings, "features": len(centre), "images": len(features)}
     card = {"name": file.stem if out is None else Path(out).resolve().name, "imported": report}
@@ -99,7 +99,7 @@ def import_onnx(
     return model
 
 
-def fit_projection(centred: Embeddings, bits: int) -> NDArray[np.float32]:
+def _fit_hash_projection(centred: Embeddings, bits: int) -> NDArray[np.float32]:
     """A map [D, bits]: a regularised whitening, then a random rotation, which spreads it over all bits.
 
     Whitening damps the few directions that dominate, mostly cameras and light, which would decide most signs.

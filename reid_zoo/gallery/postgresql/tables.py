@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
-from reid_zoo.gallery.entries import NOBODY, Creator, Filter, Match, Priority, Record
+from reid_zoo.gallery.entries import NOBODY, Creator, EntryRecord, Filter, Match, Priority
 from reid_zoo.gallery.pictures import this_host
 from reid_zoo.gallery.postgresql import schema
 from reid_zoo.gallery.postgresql.connections import Connection
@@ -104,8 +104,8 @@ class Tables(Transaction):
         query = f"SELECT id FROM entries WHERE {where.sql} ORDER BY {order} LIMIT %(limit)s"
         return self._integers(query, where.values | {"limit": limit})
 
-    def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, Record]:
-        records: dict[int, Record] = {}
+    def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, EntryRecord]:
+        records: dict[int, EntryRecord] = {}
         for batch in _batches(sorted(map(int, ids))):
             records |= self._records(_AMONG, [batch], crops)
         return records
@@ -117,7 +117,7 @@ class Tables(Transaction):
     def times_added(self, ids: IdArray) -> NDArray[np.float64]:
         return np.ravel(self._rows(f"SELECT added FROM entries WHERE {_AMONG} ORDER BY id", [ids.tolist()]))
 
-    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, EntryRecord]:
         hashes = [[self.file_hash(key) for key in keys] for keys in (digests, sources)]
         return self._records("digest_hash = ANY(%s::int4[]) OR source_hash = ANY(%s::int4[])", hashes)
 
@@ -153,7 +153,7 @@ class Tables(Transaction):
     def preload(self) -> None:
         self._sample()
 
-    def append(self, records: Mapping[int, Record], codes: Codes, added: NDArray[np.float64]) -> None:
+    def append(self, records: Mapping[int, EntryRecord], codes: Codes, added: NDArray[np.float64]) -> None:
         rows = zip(records, added.tolist(), codes, self._as_rows(records.values()), strict=True)
         statement = f"COPY entries (id, added, code, {', '.join(_RECORD)}) FROM STDIN (FORMAT BINARY)"
         with self._db.cursor().copy(statement) as copy:
@@ -164,7 +164,7 @@ class Tables(Transaction):
         self.set_meta(size=self.meta["size"] + len(records))
         self.revise()
 
-    def update(self, records: Mapping[int, Record]) -> None:
+    def update(self, records: Mapping[int, EntryRecord]) -> None:
         change = ", ".join(f"{column} = %s::{type}" for column, type in _RECORD.items())
         for ids in _batches(records):
             former = self._rows(f"SELECT person, camera FROM entries WHERE {_AMONG}", [ids])
@@ -247,7 +247,7 @@ class Tables(Transaction):
             sample = self._memory.sample = draw_sample(self._db, self.meta, self._cameras.sizes())
         return sample
 
-    def _records(self, condition: str, values: Any, crops: bool = False) -> dict[int, Record]:
+    def _records(self, condition: str, values: Any, crops: bool = False) -> dict[int, EntryRecord]:
         found = self._rows(
             "SELECT id, (SELECT name FROM people WHERE number = person), "
             "(SELECT name FROM cameras WHERE number = camera), "
@@ -258,13 +258,13 @@ class Tables(Transaction):
         )
         return {row[0]: _as_record(row[1:]) for row in found}
 
-    def _as_rows(self, records: Collection[Record]) -> Iterator[tuple[Any, ...]]:
+    def _as_rows(self, records: Collection[EntryRecord]) -> Iterator[tuple[Any, ...]]:
         """The values of `_RECORD`'s columns. The names are acquired at once, and the rows made on demand."""
         people = self._people.acquire([record.person for record in records])
         cameras = self._cameras.acquire([record.camera for record in records])
         return map(self._as_row, records, people, cameras)
 
-    def _as_row(self, record: Record, person: int, camera: int) -> tuple[Any, ...]:
+    def _as_row(self, record: EntryRecord, person: int, camera: int) -> tuple[Any, ...]:
         return (
             person,
             camera,
@@ -278,7 +278,7 @@ class Tables(Transaction):
             *(self.file_hashes(record) or (None, None)),
         )
 
-    def _put_crops(self, records: Mapping[int, Record]) -> None:
+    def _put_crops(self, records: Mapping[int, EntryRecord]) -> None:
         self._many(
             "INSERT INTO crops VALUES (%s, %s) ON CONFLICT (id) DO UPDATE SET crop = excluded.crop",
             ((id, record.crop) for id, record in records.items() if record.crop is not None),
@@ -291,13 +291,15 @@ class Tables(Transaction):
         self.revise()
 
 
-def _as_record(row: tuple[Any, ...]) -> Record:
+def _as_record(row: tuple[Any, ...]) -> EntryRecord:
     person, camera, seconds, box, source, digest, framed, creator, *priorities, host, crop = row
     person, camera, source = (
         None if text is None else decode_text(text) for text in (person, camera, source)
     )
     labels = person, camera, math.nan if seconds is None else seconds, box and tuple(box), source
-    return Record._make((*labels, digest, framed, Creator(creator), *map(Priority, priorities), host, crop))
+    return EntryRecord._make(
+        (*labels, digest, framed, Creator(creator), *map(Priority, priorities), host, crop)
+    )
 
 
 def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:

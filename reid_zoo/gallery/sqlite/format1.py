@@ -11,7 +11,7 @@ from pathlib import PurePath
 
 from reid_zoo.data.cameras import camera_in, camera_name
 from reid_zoo.data.labels import clean
-from reid_zoo.gallery.entries import Creator, Priority, Record
+from reid_zoo.gallery.entries import Creator, EntryRecord, Priority
 from reid_zoo.gallery.sqlite.chunks import Chunks, Names, Rows
 from reid_zoo.gallery.sqlite.search import Searcher
 from reid_zoo.gallery.sqlite.tables import Tables
@@ -35,21 +35,23 @@ class Format1Tables(Tables):
     def receipts(self, key: int | None = None) -> Iterable[Receipt]:
         return ()
 
-    def _records(self, rows: Rows, crops: bool = False) -> dict[int, Record]:
+    def _records(self, rows: Rows, crops: bool = False) -> dict[int, EntryRecord]:
         columns = f"source, digest, box, framed, named_by_index, {'crop' if crops else 'NULL'}"
         records, name = {}, cache(self._names.name)
         for id, person, camera, seconds, _ in rows.tolist():
             found = self._db.execute(f"SELECT {columns} FROM {self._table} WHERE id = ?", (id,))
             source, digest, box, framed, named_by_index, crop = found.fetchone()
             box, source = box and tuple(json.loads(box)), None if source is None else decode_text(source)
-            record = Record(name(person), name(camera), seconds, box, source, digest, bool(framed), crop=crop)
+            record = EntryRecord(
+                name(person), name(camera), seconds, box, source, digest, bool(framed), crop=crop
+            )
             records[id] = _with_provenance(record, named_by_index)
         return records
 
     def _count_crops(self) -> int:
         return int(self._db.execute(f"SELECT count(crop) FROM {self._table}").fetchone()[0])
 
-    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, EntryRecord]:
         query = f"SELECT id, digest, source FROM {self._table} WHERE digest IS NOT NULL AND NOT framed"
         found = self._db.execute(query)
         return self.records(
@@ -57,7 +59,7 @@ class Format1Tables(Tables):
         )
 
 
-def _with_provenance(record: Record, named_by_index: bool) -> Record:
+def _with_provenance(record: EntryRecord, named_by_index: bool) -> EntryRecord:
     """Format 1 did not tell given labels from guesses. One that the path does not show was given."""
     if not named_by_index:  # it was made by `add`, or else by `index` and then named with `label`
         return record._replace(creator=Creator.UNKNOWN) if record.picture_digest else record

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes
-from reid_zoo.gallery.entries import NOBODY, Creator, Filter, Match, Priority, Record
+from reid_zoo.gallery.entries import NOBODY, Creator, EntryRecord, Filter, Match, Priority
 from reid_zoo.gallery.ranking import as_matches
 from reid_zoo.gallery.sqlite.blobs import PackedTable
 from reid_zoo.gallery.sqlite.chunks import KINDS, ROW, Chunks, Names, Rows
@@ -109,7 +109,7 @@ class Tables(Transaction):
         order = np.concatenate(times).argsort(kind="stable") if by_time else np.s_[:]
         return np.concatenate(ids)[order][:limit]
 
-    def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, Record]:
+    def records(self, ids: Iterable[int], crops: bool = False) -> dict[int, EntryRecord]:
         return self._records(self._chunks.rows(ids), crops)
 
     def codes(self, ids: IdArray) -> Codes:
@@ -118,7 +118,7 @@ class Tables(Transaction):
     def times_added(self, ids: IdArray) -> NDArray[np.float64]:
         return self._chunks.rows(ids)["added"]
 
-    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, Record]:
+    def candidate_files(self, digests: Collection[bytes], sources: Collection[str]) -> dict[int, EntryRecord]:
         hashes = [*map(self.file_hash, digests), *map(self.file_hash, sources)]
         query = "SELECT id FROM files WHERE hash = ?"
         return self.records([id for hash in hashes for (id,) in self._db.execute(query, (hash,))])
@@ -145,14 +145,14 @@ class Tables(Transaction):
     def preload(self) -> None:
         self._searcher.load(self._contents()).search(np.zeros(self.meta["bits"] // 8, np.uint8))
 
-    def append(self, records: Mapping[int, Record], codes: Codes, added: NDArray[np.float64]) -> None:
+    def append(self, records: Mapping[int, EntryRecord], codes: Codes, added: NDArray[np.float64]) -> None:
         rows = np.empty(len(records), ROW)
         rows["id"], rows["added"] = list(records), added
         self._chunks.append(self._labelled(rows, list(records.values())), codes)
         self._put_details(records)
         self.set_meta(size=self.meta["size"] + len(rows))
 
-    def update(self, records: Mapping[int, Record]) -> None:
+    def update(self, records: Mapping[int, EntryRecord]) -> None:
         old = self._chunks.rows(records)
         new = self._labelled(old.copy(), [records[id] for id in old["id"].tolist()])
         self._drop_files(self._records(old))
@@ -200,36 +200,38 @@ class Tables(Transaction):
     def _contents(self) -> Contents:
         return Contents(self._chunks, self.meta["bits"], self.meta["size"], self.meta["revision"])
 
-    def _labelled(self, rows: Rows, records: Sequence[Record]) -> Rows:
+    def _labelled(self, rows: Rows, records: Sequence[EntryRecord]) -> Rows:
         rows["time"] = [record.seconds for record in records]
         for kind in KINDS:
             rows[kind] = self._names.acquire(kind, [getattr(record, kind) for record in records])
         return rows
 
-    def _records(self, rows: Rows, crops: bool = False) -> dict[int, Record]:
+    def _records(self, rows: Rows, crops: bool = False) -> dict[int, EntryRecord]:
         ids, name = rows["id"].tolist(), cache(self._names.name)
         details, pictures = self._details.get(ids), self._crops.get(ids if crops else ())
         return {
-            id: Record._make((name(person), name(camera), seconds, *_decode(details[id]), pictures.get(id)))
+            id: EntryRecord._make(
+                (name(person), name(camera), seconds, *_decode(details[id]), pictures.get(id))
+            )
             for id, person, camera, seconds, _ in rows.tolist()
         }
 
     def _count_crops(self) -> int:
         return self._crops.count()
 
-    def _put_details(self, records: Mapping[int, Record]) -> None:
+    def _put_details(self, records: Mapping[int, EntryRecord]) -> None:
         self._details.put({id: _encode(record) for id, record in records.items()})
         self._crops.put({id: record.crop for id, record in records.items() if record.crop is not None})
         self._db.executemany("REPLACE INTO files VALUES (?, ?)", self._file_rows(records))
 
-    def _drop_files(self, records: Mapping[int, Record]) -> None:
+    def _drop_files(self, records: Mapping[int, EntryRecord]) -> None:
         self._db.executemany("DELETE FROM files WHERE hash = ? AND id = ?", self._file_rows(records))
 
-    def _file_rows(self, records: Mapping[int, Record]) -> Iterator[tuple[int, int]]:
+    def _file_rows(self, records: Mapping[int, EntryRecord]) -> Iterator[tuple[int, int]]:
         return ((hash, id) for id, record in records.items() for hash in self.file_hashes(record))
 
 
-def _encode(record: Record) -> bytes:
+def _encode(record: EntryRecord) -> bytes:
     """Eight bytes of lengths and flags, then whichever of box, digest, host and source the record has."""
     _, _, _, box, source, digest, framed, creator, person_priority, camera_priority, host, _ = record
     corners, digest, host = _BOX.pack(*box) if box else b"", digest or b"", host or b""
