@@ -18,3 +18,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ReidError:
     near = get_close_matches(name, names, n=3)
     advice = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"
     return ReidError(f"there is no {kind} {name!r}; {advice}")
+
+
+def first_line(error: object) -> str:
+    """The start of a library's message, for one of ours that must fit on a line."""
+    return str(error).strip().partition("\n")[0]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from reid_zoo.errors import ReidError
+from reid_zoo.errors import ReidError, first_line
 
 
 def download(repository: str, filename: str) -> Path:
@@ -20,8 +20,7 @@ def download(repository: str, filename: str) -> Path:
             huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(**file))
         return Path(huggingface_hub.hf_hub_download(**file))
     except Exception as error:  # the hub raises its own, its HTTP client's and the system's errors
-        cause = str(error).strip().partition("\n")[0]
         raise ReidError(
             f"cannot download {filename} of {repository}; check the name and the network, "
-            f"or set HF_ENDPOINT to a mirror ({cause})"
+            f"or set HF_ENDPOINT to a mirror ({first_line(error)})"
         ) from error

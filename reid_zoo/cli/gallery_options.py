@@ -10,6 +10,7 @@ from reid_zoo.cli.common import MODEL_HELP, note, open_model
 
 if TYPE_CHECKING:
     from reid_zoo.gallery.gallery import Gallery
+    from reid_zoo.zoo.interface import Model
 
 # A gallery is given as text, since a Path would drop one of a URL's two slashes.
 GALLERY_HELP = "The gallery's file or postgresql:// URL."
@@ -31,20 +32,25 @@ SinceFilter = Annotated[
 UntilFilter = Annotated[str | None, typer.Option(help="Only entries before this time.")]
 
 
+def model_for_gallery(model: str | None) -> "Model | None":
+    """Open a URL, but pass a name on as it is, so that a gallery keeps to its own copy of that model."""
+    return open_model(model) if model and "://" in model else model
+
+
 def open_gallery(
     path: str, model: str | None = None, create: bool = False, keep_crops: bool = False
 ) -> "Gallery":
     from reid_zoo.gallery.gallery import Gallery
 
-    # A name is passed on as it is, so that a gallery keeps to its own copy of that model.
-    encoder = open_model(model) if model and "://" in model else model
-    return Gallery(path, encoder, create=create, keep_crops=keep_crops)
+    return Gallery(path, model_for_gallery(model), create=create, keep_crops=keep_crops)
 
 
 @contextmanager
-def open_or_create(path: str, model: str | None, keep_crops: bool = False) -> Iterator["Gallery"]:
-    """A gallery to fill. If the command fails before it adds anything, a new one is deleted again."""
-    gallery = open_gallery(path, model, create=True, keep_crops=keep_crops)
+def gallery_to_fill(
+    path: str, model: str | None, create: bool, keep_crops: bool = False
+) -> Iterator["Gallery"]:
+    """Open a gallery. If it is new and the command fails before it adds anything, it is deleted again."""
+    gallery = open_gallery(path, model, create, keep_crops)
     try:
         yield gallery
     except BaseException:

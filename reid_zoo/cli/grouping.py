@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from reid_zoo.cli.common import MODEL_HELP, JsonFlag, note, open_model, print_json, print_record, print_table
-from reid_zoo.cli.gallery_options import CameraOption, ModelOption, exit_if_unreadable
+from reid_zoo.cli.gallery_options import CameraOption, ModelOption, exit_if_unreadable, model_for_gallery
 
 app = typer.Typer()
 
@@ -31,8 +31,7 @@ def link(
     from reid_zoo.grouping.link import link
     from reid_zoo.pages.linked import describe_linking, when
 
-    encoder = open_model(model) if model and "://" in model else model
-    tracks = link(sequences, out, model=encoder, gallery=gallery, html=html)
+    tracks = link(sequences, out, model=model_for_gallery(model), gallery=gallery, html=html)
     if as_json:
         print_json(list(map(asdict, tracks)))
     else:

@@ -1,6 +1,5 @@
 """`compare`, `calibrate` and `identify`."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,8 +21,8 @@ from reid_zoo.cli.gallery_options import (
     KeepCropsFlag,
     ModelOption,
     exit_if_unreadable,
+    gallery_to_fill,
     open_gallery,
-    open_or_create,
 )
 from reid_zoo.errors import ReidError
 
@@ -105,7 +104,7 @@ def calibrate(
     if out is not None:
         require_unused(out)
     if gallery is not None:
-        with nullcontext(open_gallery(gallery)) if is_gallery else open_or_create(gallery, model) as opened:
+        with gallery_to_fill(gallery, None if is_gallery else model, create=not is_gallery) as opened:
             calibration = opened.calibrate(data, rate, pattern)
         note(f"Stored in {opened.path}.")
     else:
@@ -186,11 +185,7 @@ def identify(
     files = list_files(query, False, camera=camera, pattern=pattern)
     paths, cameras = [file.path for file in files], [file.camera for file in files]
     errors: list[str] = []
-    with (
-        open_or_create(gallery, model, keep_crops)
-        if enrol
-        else nullcontext(open_gallery(gallery, model, keep_crops=keep_crops))
-    ) as opened:
+    with gallery_to_fill(gallery, model, create=enrol, keep_crops=keep_crops) as opened:
         found = opened.identify(
             paths,
             cameras,

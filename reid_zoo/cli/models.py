@@ -82,33 +82,27 @@ def encode(
     """Write the images' packed codes. A bad image is named and left out, and the exit status is 1."""
     import numpy as np
 
-    from reid_zoo.codes import binarize, prefix_length
-    from reid_zoo.data.cameras import find_cameras
-    from reid_zoo.data.images import list_images
+    from reid_zoo.codes import prefix_length
     from reid_zoo.errors import ImageError, ReidError
     from reid_zoo.files import staged_private
     from reid_zoo.progress import track
+    from reid_zoo.zoo.interface import list_crops
 
     if out.suffix.lower() != ".npz":
         raise ReidError(f"--out must end in .npz, not {out.name!r}")
     encoder = open_model(model)
     bits = prefix_length(bits, encoder.bits)
-    paths: list[str] = []
-    cameras: list[str | None] = []
-    for given in images:
-        found = [str(path) for path in list_images(given)]
-        paths += found
-        cameras += [camera] * len(found) if camera else find_cameras(found, given if given.is_dir() else None)
+    paths, cameras = list_crops(images, camera or None, bgr=False)
     codes, good = np.zeros((len(paths), bits // 8), np.uint8), np.ones(len(paths), bool)
-    for row, result in enumerate(track(encoder.embed_each(paths, cameras), "encoding", total=len(paths))):
+    for row, result in enumerate(track(encoder.encode_each(paths, cameras), "encoding", total=len(paths))):
         if isinstance(result, ImageError):
             note(result)
             good[row] = False
         else:
-            codes[row] = binarize(result, bits)
+            codes[row] = result[: bits // 8]
     if not good.any():
         raise ReidError(f"no image could be read, so {out} was not written")
     with staged_private(out) as staging, staging.open("wb") as file:
-        np.savez(file, codes=codes[good], paths=np.array(paths)[good], fingerprint=encoder.fingerprint)
+        np.savez(file, codes=codes[good], paths=np.array(paths, str)[good], fingerprint=encoder.fingerprint)
     print_record(as_json, out=str(out), encoded=int(good.sum()), failed=int((~good).sum()), bits=bits)
     raise typer.Exit(0 if good.all() else 1)

@@ -18,8 +18,8 @@ from reid_zoo.cli.gallery_options import (
     SinceFilter,
     UntilFilter,
     exit_if_unreadable,
+    gallery_to_fill,
     open_gallery,
-    open_or_create,
 )
 
 app = typer.Typer()
@@ -88,7 +88,7 @@ def index(
     as_json: JsonFlag = False,
 ) -> None:
     """Add new and changed images to a gallery, which is created if need be."""
-    with open_or_create(gallery, model, keep_crops) as opened:
+    with gallery_to_fill(gallery, model, create=True, keep_crops=keep_crops) as opened:
         report = opened.index(
             images, person, camera, time=time, labels=labels, pattern=pattern, restore=restore
         )

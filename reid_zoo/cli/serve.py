@@ -28,14 +28,14 @@ def export(
     camera: Annotated[
         str | None, typer.Option(help="For onnx and litert: the camera whose correction goes into the file.")
     ] = None,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Write a model for TensorFlow Serving, as OUT/MODEL/VERSION/, or as one ONNX or LiteRT file."""
-    import reid_zoo.serving.export
+    from reid_zoo.serving.export import export
     from reid_zoo.zoo.registry import load
 
-    path = reid_zoo.serving.export.export(model, out, name, format=format, camera=camera)
-    if json:
+    path = export(model, out, name, format=format, camera=camera)
+    if as_json:
         version = {"name": path.parent.name, "version": int(path.name)} if path.is_dir() else {}
         print_json({"path": path, **version, "fingerprint": load(model).fingerprint})
     else:

@@ -17,8 +17,7 @@ from reid_zoo.evaluation.labels import UNKNOWN
 from reid_zoo.evaluation.metrics import Comparison
 from reid_zoo.evaluation.selection import PROTOCOLS
 from reid_zoo.files import StrPath
-from reid_zoo.pages.ranking import Ranking, Tile
-from reid_zoo.pages.render import data_uri, thumbnail, write_page
+from reid_zoo.pages.render import Ranking, Tile, data_uri, thumbnail, write_page
 
 EXAMPLES, RESULTS = 5, 10
 MAX_CAMERAS = 24

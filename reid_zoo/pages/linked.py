@@ -6,8 +6,7 @@ from itertools import groupby
 from reid_zoo.data.records import counted
 from reid_zoo.data.sequences import LinkedTrack
 from reid_zoo.files import StrPath
-from reid_zoo.pages.ranking import Tile
-from reid_zoo.pages.render import write_page
+from reid_zoo.pages.render import Tile, write_page
 from reid_zoo.pages.results import MAX_TILES
 
 

@@ -2,7 +2,9 @@
 
 import base64
 import io
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
@@ -20,6 +22,23 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One picture with its caption."""
+
+    picture: str | None  # from `thumbnail`
+    heading: str
+    details: Sequence[str | None] = ()
+    tooltip: str | None = None
+    verdict: Literal["right", "wrong"] | None = None  # only where labels tell
+
+
+@dataclass(frozen=True)
+class Ranking:
+    query: Tile
+    results: Sequence[Tile]
 
 
 def render(template: str, **context: Any) -> str:

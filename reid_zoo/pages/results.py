@@ -12,8 +12,7 @@ from reid_zoo.files import StrPath
 from reid_zoo.gallery.entries import Match, order_notes
 from reid_zoo.gallery.gallery import Gallery
 from reid_zoo.gallery.pictures import locate
-from reid_zoo.pages.ranking import Ranking, Tile
-from reid_zoo.pages.render import thumbnail, write_page
+from reid_zoo.pages.render import Ranking, Tile, thumbnail, write_page
 from reid_zoo.retrieval.labelling import File
 
 MAX_TILES = 3000  # about 12 MB

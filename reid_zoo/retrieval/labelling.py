@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -39,10 +39,6 @@ class File:
     camera: str | None
     person_given: bool = False
     camera_given: bool = False
-
-    def __iter__(self) -> Iterator[str | None]:
-        """A file unpacks as `path, person, camera`."""
-        return iter((self.path, self.person, self.camera))
 
 
 class _Listing(NamedTuple):

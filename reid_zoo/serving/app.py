@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import Depends, FastAPI, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
@@ -14,12 +14,11 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import reid_zoo
-from reid_zoo.errors import ReidError
+from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.serving import gallery_routes, model_routes, schemas
 from reid_zoo.serving.bodies import LARGE_BODIES_AT_ONCE
 from reid_zoo.serving.guards import check_caller
 from reid_zoo.serving.metrics import Metrics
-from reid_zoo.serving.parameters import check_parameters
 from reid_zoo.serving.protocol import HttpError
 from reid_zoo.serving.replies import Reply, refusal
 from reid_zoo.serving.repository import Repository
@@ -59,7 +58,7 @@ def create_app(
         # FastAPI would otherwise export each URL, with its names, wherever OTEL_* variables point.
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         redirect_slashes=False,
-        dependencies=[Depends(check_parameters)],
+        dependencies=[Depends(_check_parameters)],
         responses={status: {"model": schemas.Error, "description": "A refusal."} for status in ("4XX", 503)},
         generate_unique_id_function=lambda route: route.name,
     )
@@ -93,6 +92,26 @@ def create_app(
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]
     return _Guarded(app, token, metrics)
+
+
+async def _check_parameters(request: Request) -> None:
+    """Refuse query parameters that FastAPI would silently ignore: unknown, repeated and empty ones."""
+    method = "get" if request.method == "HEAD" else request.method.lower()
+    operation = request.app.openapi()["paths"][request.scope["route"].path_format][method]
+    known = {
+        each["name"]: each["schema"] for each in operation.get("parameters", ()) if each["in"] == "query"
+    }
+    seen = set()
+    for name, value in request.query_params.multi_items():
+        if not known:
+            raise ReidError(f"there is no parameter {name[:100]!r}; this route takes none")
+        if name not in known:
+            raise unknown_name("parameter", name[:100], known)
+        if name in seen and known[name].get("type") != "array":
+            raise ReidError(f"{name}: give it only once")
+        if not value.strip() and name != "camera":  # an unknown camera is no mistake
+            raise ReidError(f"{name}: it is empty; give it a value or leave it out")
+        seen.add(name)
 
 
 class _Guarded:

@@ -17,7 +17,7 @@ from PIL import Image
 
 from reid_zoo.codes import Embeddings
 from reid_zoo.data.images import ImageSource, describe, read_image
-from reid_zoo.errors import ImageError, ReidError
+from reid_zoo.errors import ImageError, ReidError, first_line
 from reid_zoo.serving.guards import TOKEN_VARIABLE, check_token, is_loopback
 from reid_zoo.serving.protocol import HttpError, b64
 from reid_zoo.serving.signatures import shape_of
@@ -202,7 +202,7 @@ class RemoteEncoder(ImageEncoder):
             content = _json_object(response)
             if response.is_success:
                 return content
-            cause = str(content.get("error", response.reason_phrase)).strip().partition("\n")[0][:300]
+            cause = first_line(content.get("error", response.reason_phrase))[:300]
             failure = HttpError(response.status_code, f"{self.url} answered {response.status_code}: {cause}")
             if response.status_code not in _BUSY:
                 break

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from reid_zoo.errors import ReidError, unknown_name
+from reid_zoo.errors import ReidError, first_line, unknown_name
 from reid_zoo.files import StrPath
 from reid_zoo.serving import layout
 from reid_zoo.serving.litert import LiteRtRunner
@@ -117,7 +117,7 @@ class Repository:
             manifest, runner = layout.read_manifest(folder), self._open(folder)
             _warm_up(runner)
         except Exception as error:  # whatever is wrong with it, the other versions carry on
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            cause = first_line(error) or type(error).__name__
             logger.warning("Cannot serve version %d of %s: %s", number, folder.parent.name, cause)
             return Version(number, folder, error=cause, failed_files=files)
         logger.info("Loaded version %d of %s.", number, folder.parent.name)

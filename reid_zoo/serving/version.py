@@ -1,5 +1,6 @@
 """One version for TensorFlow Serving: the SavedModel, checked against `encode`, and what goes beside it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ from reid_zoo.serving import layout
 from reid_zoo.serving.graph import write_saved_model
 from reid_zoo.serving.session import SessionRunner, unservable_ops
 from reid_zoo.serving.signatures import SIGNATURES, Tensors
-from reid_zoo.serving.warmup import write_warmup
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.single_file import require_agreement, sample_files
 
@@ -39,7 +39,7 @@ def write_version(model: Encoder, version: Path) -> None:
         _check(model, name, inputs, outputs)
         warmup.append((name, _first_rows(inputs), _first_rows(outputs)))
     model.save(version / layout.MODEL)
-    write_warmup(version / layout.WARMUP, warmup)
+    _write_warmup(version / layout.WARMUP, warmup)
     layout.write_manifest(version, model.fingerprint, runner.signature_defs())
 
 
@@ -68,3 +68,27 @@ def _check(model: Encoder, signature: str, inputs: Tensors, outputs: Tensors) ->
 
 def _first_rows(tensors: Tensors) -> Tensors:
     return {name: array[:_WARMUP_IMAGES] for name, array in tensors.items()}
+
+
+def _write_warmup(path: Path, calls: Iterable[tuple[str, Tensors, Tensors]]) -> None:
+    """Write (signature, inputs, outputs) as PredictionLog records. The outputs let any runtime be checked."""
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for signature, inputs, outputs in calls:
+            request = _field(1, _field(3, signature.encode())) + _tensor_map(2, inputs)
+            writer.write(_field(6, _field(1, request) + _field(2, _tensor_map(1, outputs))))
+
+
+def _tensor_map(number: int, tensors: Tensors) -> bytes:
+    return b"".join(
+        _field(number, _field(1, name.encode()) + _field(2, tf.make_tensor_proto(array).SerializeToString()))
+        for name, array in tensors.items()
+    )
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited protobuf field. Writing these few spares users tensorflow-serving-api."""
+    encoded, length = [number << 3 | 2], len(content)
+    while length > 127:
+        encoded.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*encoded, length]) + content

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.errors import ReidError
+from reid_zoo.errors import ReidError, first_line
 from reid_zoo.models import dinov2, layers  # noqa: F401  (importing them registers their layers)
 from reid_zoo.zoo.class_names import Config, foreign_class, map_classes, require_allowed, with_stable_names
 from reid_zoo.zoo.keras_internals import functional_class, operation_class
@@ -46,7 +46,7 @@ def build_network(graph: Config, arrays: Mapping[str, NDArray[Any]]) -> keras.Mo
             if name + INPUT_SCALE in arrays:
                 layer.input_scale = arrays[name + INPUT_SCALE]
     except (TypeError, ValueError, KeyError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)[:200]
         raise ReidError(f"the model's config and weights are damaged or do not fit: {cause}") from error
     return network
 

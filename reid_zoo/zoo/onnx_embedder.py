@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.data.images import Pixels
-from reid_zoo.errors import ReidError
+from reid_zoo.errors import ReidError, first_line
 
 # The names of an imported model's arrays. The first holds the bytes of the ONNX file.
 FILE, CENTRE, PROJECTION = "onnx/file", "hash/centre", "hash/projection"
@@ -62,7 +62,7 @@ class OnnxEmbedder:
         except Exception as error:  # onnxruntime's errors have no common class
             raise ReidError(
                 f"{self._origin} cannot run on an input of shape {list(batch.shape)}; check its size and "
-                f"layout ({_first_line(error)})"
+                f"layout ({first_line(error)[-200:]})"
             ) from error
         shape = list(np.shape(result))
         if shape[:1] != [len(batch)] or sum(length > 1 for length in shape[1:]) != 1:
@@ -103,7 +103,7 @@ def open_session(content: bytes, origin: str) -> Any:
         return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:
         raise ReidError(
-            f"onnxruntime cannot load {origin}; export it again ({_first_line(error)})"
+            f"onnxruntime cannot load {origin}; export it again ({first_line(error)[-200:]})"
         ) from error
 
 
@@ -116,7 +116,3 @@ def _parts(message: Any) -> Iterator[Any]:
             single = hasattr(value, "DESCRIPTOR")
             for child in ([value] if message.HasField(field.name) else []) if single else value:
                 yield from _parts(child)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][-200:]

@@ -115,12 +115,6 @@ def _read_header(files: Mapping[str, bytes], origin: str) -> tuple[dict[str, Any
     return config, card
 
 
-def read_arrays(files: Mapping[str, bytes]) -> Arrays:
-    """All weights, with int8 kernels back in float32."""
-    arrays = dequantize(safetensors.numpy.load(files[WEIGHTS]))
-    return {name: array for name, array in arrays.items() if not name.endswith(INPUT_SCALE)}
-
-
 def quantize(arrays: Arrays) -> Arrays:
     """The arrays with every large kernel in int8. Those that already are stay as they are."""
     stored = dict(arrays)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from weights import read_arrays
 
 import reid_zoo
 from reid_zoo.data.drawn import draw_people
-from reid_zoo.zoo.storage import read_arrays
 
 WORKER = """
 import sys

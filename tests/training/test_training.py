@@ -13,6 +13,7 @@ import pytest
 from networks import small_fusion
 from scipy.linalg import sqrtm
 from scipy.special import log_softmax
+from weights import read_arrays
 
 import reid_zoo
 from reid_zoo.codes import binarize, normalize
@@ -34,7 +35,6 @@ from reid_zoo.training.optimizers import build_optimizer
 from reid_zoo.training.recipes import RECIPES, Recipe, find_recipe
 from reid_zoo.training.refitting import hash_layers, sharpen
 from reid_zoo.training.terms import LOSSES, Term
-from reid_zoo.zoo.storage import read_arrays
 
 SMALL = {"name": "resnet18", "stages": 1}
 QUICK = Recipe("pdh_entire", {"identity": 1, "batch_hard": 1}, steps=12, people_per_batch=4, validations=1)

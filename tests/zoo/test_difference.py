@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from typer.testing import CliRunner
+from weights import read_arrays
 
 import reid_zoo
 from reid_zoo import Encoder, ReidError
@@ -75,7 +76,7 @@ def test_a_low_rank_change_is_joined_once_into_an_ordinary_model(trained, downlo
     assert downloads == [(BASE, "model.safetensors")]
     assert all(model.files() == packed.files() for model in models)
 
-    joined, wanted = (storage.read_arrays(model.files()) for model in (packed, trained))
+    joined, wanted = (read_arrays(model.files()) for model in (packed, trained))
     assert joined.keys() == wanted.keys()
     for name, array in wanted.items():
         assert np.linalg.norm(joined[name] - array) <= 0.015 * np.linalg.norm(array), name

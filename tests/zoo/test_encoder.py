@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
+from weights import read_arrays
 
 import reid_zoo
 from reid_zoo.data.drawn import draw_people
@@ -123,7 +124,7 @@ def test_damaged_files_are_refused(tiny_model, tmp_path, name):
 def edited(model, change):
     config = json.loads(model.files()[storage.CONFIG])
     change(config)
-    return reid_zoo.Encoder(storage.pack(config, storage.read_arrays(model.files()), model.card))
+    return reid_zoo.Encoder(storage.pack(config, read_arrays(model.files()), model.card))
 
 
 def test_a_newer_format_is_refused(tiny_model):

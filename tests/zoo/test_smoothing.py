@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from weights import read_arrays
 
 from reid_zoo import Encoder
 from reid_zoo.codes import normalize
@@ -20,7 +21,7 @@ def network(small_transformer):
 
 def test_input_scales_keep_an_outlier_from_drowning_the_other_channels(network):
     model, expected = Encoder.from_keras(network, images=PIXELS[:3]), normalize(np.array(network(PIXELS[3:])))
-    unscaled = Encoder(storage.pack(model.stored.config, storage.read_arrays(model.files()), model.card))
+    unscaled = Encoder(storage.pack(model.stored.config, read_arrays(model.files()), model.card))
     error, without = (np.linalg.norm(each.embed(PIXELS[3:]) - expected) for each in (model, unscaled))
     assert error < without / 2
 
