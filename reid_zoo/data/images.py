@@ -55,6 +55,8 @@ _TRANSPOSITIONS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# Only an administrator may list some of these, and others hold deleted pictures.
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 # Files that often lie among images and are surely none. Any other file that is not read gets a warning.
 _NO_PICTURES = frozenset(
     """.cache .csv .db .gallery .gz .h5 .html .ini .json .jsonl .list .log .lst .m .mat .md .npy .npz .pkl .py
@@ -76,7 +78,7 @@ if "HEIF" not in Image.OPEN:
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is an operating system's litter, such as `._0001.jpg`."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def is_image_name(name: str) -> bool:

@@ -63,7 +63,8 @@ class Archive(Tree):
         self._members = {
             name: member
             for member in self._zip.infolist()
-            if not any(map(is_hidden, (name := member.filename.replace("\\", "/")).split("/")))
+            if (name := member.filename.replace("\\", "/").removeprefix("./"))  # as tar writes a zip file
+            and not any(map(is_hidden, name.split("/")))
         }
         if sum(member.file_size for member in self._members.values()) > MAX_ZIP_BYTES:
             raise ReidError(f"{path} holds over {MAX_ZIP_BYTES >> 30} GB; unpack it and give the folder")
@@ -91,4 +92,7 @@ def common_folder(names: list[str]) -> str:
 
 
 def open_tree(path: Path) -> Tree:
+    """List the images of a folder or a zip file."""
+    if not path.exists():
+        raise ReidError(f"{path} does not exist")
     return Folder(path) if path.is_dir() else Archive(path)

@@ -173,7 +173,7 @@ class Transaction(ABC):
         return Header(*(self.meta[key] for key in Header._fields))
 
     def set_model(self, model: ImageEncoder) -> None:
-        """EntryRecord the model, with a copy unless it is behind a server, and the calibration on its card."""
+        """Record the model, with a copy unless it is behind a server, and the calibration on its card."""
         self.set_model_files(getattr(model, "files", dict)())
         self.set_meta(model=model.name, bits=model.bits, fingerprint=model.fingerprint)
         self.set_meta(calibration=model.card.get("calibration"), has_copy=hasattr(model, "files"))

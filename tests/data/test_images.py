@@ -188,3 +188,10 @@ def test_bgr_turns_arrays_only():
     with_alpha = np.dstack([flipped, PICTURE[..., :1]])
     sources = list_images([flipped, np.stack([flipped] * 2), with_alpha, Image.fromarray(PICTURE)], bgr=True)
     assert [(read_image(source) == PICTURE).all() for source in sources] == [True] * 5
+
+
+def test_a_disks_own_folders_are_passed_over(tmp_path):
+    for folder in ("ann", "lost+found", "$RECYCLE.BIN", "System Volume Information"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "1.jpg").touch()
+    assert list_images(tmp_path) == [tmp_path / "ann/1.jpg"]

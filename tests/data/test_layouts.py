@@ -1,11 +1,12 @@
 import shutil
 import unicodedata
+import zipfile
 from collections import Counter
 
 import labelled
 import numpy as np
 import pytest
-from labelled import labels
+from labelled import labels, site
 from scipy.io import savemat
 
 from reid_zoo.data.cameras import camera_name, find_cameras
@@ -198,3 +199,12 @@ def test_cameras_of_unlabelled_images(tmp_path):
     assert find_cameras([root / name for name in names], root) == ["c12", "c2", "c3", None]
     assert {camera_name(label) for label in (1, "01", "C1", "cam_1", "Camera 1")} == {"c1"}
     assert camera_name("c1 north") == "c1 north"
+
+
+def test_a_zip_file_whose_names_start_with_a_dot_and_a_slash(tmp_path):
+    root = site(tmp_path / "site")
+    with zipfile.ZipFile(tmp_path / "site.zip", "w") as archive:
+        archive.writestr("./", b"")
+        for file in root.rglob("*.jpg"):
+            archive.writestr(f"./{file.relative_to(root)}", file.read_bytes())
+    assert labels(open_dataset(tmp_path / "site.zip").train) == labels(open_dataset(root).train)

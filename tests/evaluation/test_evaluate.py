@@ -249,3 +249,8 @@ def test_a_pattern_reaches_the_data(tiny_model, tmp_path):
     labelled.site(tmp_path, pattern="{camera}/{person}-{shot}.jpg", cameras=("lobby", "gate"))
     scores = evaluate(tiny_model, tmp_path, pattern="{camera}/{person}-*").scores
     assert (scores.queries, scores.same_camera_rule) == (16, True)
+
+
+def test_missing_distractors_are_a_users_mistake(tiny_model, tmp_path):
+    with pytest.raises(ReidError, match="absent does not exist"):
+        evaluate(tiny_model, labelled.site(tmp_path / "site"), distractors=tmp_path / "absent")
