@@ -21,7 +21,18 @@ def prefix_length(bits: int | None, full: int) -> int:
 
 
 def binarize(embeddings: NDArray[Any], bits: int | None = None) -> Codes:
-    """PDH's equation 8: a bit is sigmoid(x) > 0.5, which is x > 0. Packed in numpy.packbits order."""
+    """Turn embeddings into codes. By PDH's equation 8, a bit is sigmoid(x) > 0.5, which is x > 0.
+
+    Args:
+        embeddings: Floats [..., D].
+        bits: The length of the code. By default it is D, and fewer give a prefix.
+
+    Returns:
+        Uint8 [..., bits / 8], in the order of `numpy.packbits`.
+
+    Raises:
+        ReidError: If `bits` is above D or no multiple of 8.
+    """
     return np.packbits(embeddings[..., : prefix_length(bits, embeddings.shape[-1])] > 0, axis=-1)
 
 
@@ -31,13 +42,31 @@ def signs(codes: Codes) -> Embeddings:
 
 
 def normalize(vectors: NDArray[Any]) -> Embeddings:
-    """Scale the last axis to unit length."""
+    """Scale vectors to unit length, as an encoder's embeddings must be.
+
+    Args:
+        vectors: An array whose last axis holds the vectors.
+
+    Returns:
+        Float32 of the same shape. A vector of zeros stays as it is.
+    """
     length = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return (vectors / np.maximum(length, 1e-12)).astype(np.float32, copy=False)
 
 
 def pool(embeddings: NDArray[Any], how: str = "mean") -> Embeddings:
-    """Merge the embeddings [N, D] of one person into one [D], by mean or element-wise max."""
+    """Merge several embeddings of one person into one.
+
+    Args:
+        embeddings: Floats [N, D].
+        how: "mean", or "max" for the largest value in each dimension.
+
+    Returns:
+        Float32 [D] of unit length.
+
+    Raises:
+        ReidError: If there are no embeddings, or `how` is neither of these.
+    """
     if how not in ("mean", "max"):
         raise ReidError(f"pooling must be 'mean' or 'max', not {how!r}")
     if not len(embeddings):

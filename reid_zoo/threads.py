@@ -10,6 +10,7 @@ Result = TypeVar("Result")
 
 
 def core_count() -> int:
+    """Count the cores that this process is allowed to run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -82,4 +82,5 @@ def outputs_on(model: Encoder, records: Records) -> NDArray[np.float32]:
 
 
 def pixels_of(records: Records, size: tuple[int, int]) -> Pixels:
+    """Read all the records' images into one array [N, height, width, 3]."""
     return np.stack([read_image(record.source, size, record.name) for record in records])

@@ -33,6 +33,7 @@ class NuisanceProjection:
     removed: NDArray[Any]
 
     def apply(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """Centre outputs [N, bits], and turn down their nuisance directions."""
         centred = outputs - self.centre
         return centred - (centred @ self.directions.T * self.removed) @ self.directions
 

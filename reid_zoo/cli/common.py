@@ -33,6 +33,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a 
 
 
 def open_model(model: str | None) -> "ImageEncoder":
+    """Connect to a served model or load a local one. None stands for the default model."""
     if model and model.startswith(("http://", "https://")):
         from reid_zoo.serving.client import RemoteEncoder
 
@@ -43,6 +44,7 @@ def open_model(model: str | None) -> "ImageEncoder":
 
 
 def print_json(result: Any) -> None:
+    """Print a result on stdout, with paths and times as text."""
     print(json.dumps(result, indent=2, default=str))
 
 
@@ -64,6 +66,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def print_record(as_json: bool, **values: Any) -> None:
+    """Print a few named values, as JSON or as a table of one row."""
     if as_json:
         print_json(values)
     else:

@@ -40,6 +40,7 @@ def model_for_gallery(model: str | None) -> "Model | None":
 def open_gallery(
     path: str, model: str | None = None, create: bool = False, keep_crops: bool = False
 ) -> "Gallery":
+    """Open a gallery from a command's arguments. Unlike `Gallery`, it creates none by default."""
     from reid_zoo.gallery.gallery import Gallery
 
     return Gallery(path, model_for_gallery(model), create=create, keep_crops=keep_crops)

@@ -43,4 +43,5 @@ for module in (
 
 
 def main() -> None:
+    """Run the `reid-zoo` command with this process's arguments."""
     run_app(app)

@@ -65,6 +65,7 @@ def separate_sides(dataset: Dataset) -> Dataset:
 
 
 def check_sizes(dataset: Dataset) -> None:
+    """Warn if a copy of a benchmark has other numbers of images than were published."""
     published = _PUBLISHED_SIZES.get((dataset.name, dataset.variant), ())
     for (role, records), expected in zip(dataset.roles().items(), published, strict=False):
         if (found := len(records)) not in (0, expected):

@@ -15,6 +15,7 @@ TEXT_FEATURES = ("name", "person", "camera")
 
 
 def as_example(record: Record) -> dict[str, bytes]:
+    """Give a record's file and labels as the bytes that a TFDS example holds."""
     texts = {key: (getattr(record, key) or "").encode(errors="backslashreplace") for key in TEXT_FEATURES}
     return {"image": record.encoded(), **texts}
 

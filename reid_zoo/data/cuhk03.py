@@ -25,7 +25,18 @@ def read_classic(path: Path, boxes: str) -> Dataset:
 
 
 def classic_split(dataset: Dataset, number: int) -> Dataset:
-    """Classic split `number`, from 1: its test people are the gallery, and all the others train."""
+    """Choose one of CUHK03's twenty classic splits.
+
+    Args:
+        dataset: What `open_dataset` returns for `cuhk-03.mat`.
+        number: The split, counted from 1.
+
+    Returns:
+        The same images, with that split's test people in `gallery` and all the others in `train`.
+
+    Raises:
+        ReidError: If the data set has no such split.
+    """
     if not 1 <= number <= len(dataset.test_sets):
         raise ReidError(f"{dataset.name} has {len(dataset.test_sets)} classic splits, so no split {number}")
     records = sorted(dataset.records, key=lambda record: record.name)

@@ -55,7 +55,7 @@ def _has_word(name: str, words: Collection[str]) -> bool:
     return any(word in words or (len(word) > 3 and word.removesuffix("s") in words) for word in found)
 
 
-def is_place(name: str) -> bool:
+def _is_place(name: str) -> bool:
     return _has_word(name, _PLACE_WORDS)
 
 
@@ -137,7 +137,7 @@ def doubt_about_cameras(records: Sequence[Record]) -> tuple[str, str] | None:
         if not (
             2 <= len(values) <= _MAX_CAMERAS
             and len(sightings) >= 1.5 * max(len(set(people)), len(values))  # people pass several cameras
-            and (len(rows) >= 1.5 * len(sightings) or all(map(is_place, values)))
+            and (len(rows) >= 1.5 * len(sightings) or all(map(_is_place, values)))
         ):
             continue
         if all(map(str.isdecimal, values)):
@@ -148,7 +148,7 @@ def doubt_about_cameras(records: Sequence[Record]) -> tuple[str, str] | None:
             )
         else:
             likely = all(
-                _CAMERA_LIKE.fullmatch(value) and (is_place(value) or not is_no_person(value))
+                _CAMERA_LIKE.fullmatch(value) and (_is_place(value) or not is_no_person(value))
                 for value in values
             )
         if likely:

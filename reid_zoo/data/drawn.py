@@ -43,9 +43,23 @@ class _Person:
 def draw_people(
     folder: StrPath, people: int = 24, images: int = 8, cameras: int = 3, seed: int = 0
 ) -> list[Path]:
-    """Write `images` crops per person, under the cameras in turn, as `p001/c1_001.jpg`; return the paths.
+    """Draw crops of made-up people, and write them under names such as `p001/c1_001.jpg`.
 
-    A seed always gives the same pictures, and another seed gives other people under other cameras.
+    Args:
+        folder: Where to write.
+        people: How many people to draw.
+        images: How many crops each person gets, under the cameras in turn.
+        cameras: How many cameras there are.
+        seed: The same seed always gives the same pictures, and another gives other people and cameras.
+
+    Returns:
+        The files' paths, person by person.
+
+    Raises:
+        ReidError: If a count is below 1.
+
+    Example:
+        >>> paths = draw_people("crops", people=20, images=6)
     """
     if min(people, images, cameras) < 1:
         raise ReidError(
@@ -78,6 +92,7 @@ def _lit(colour: tuple[float, ...], light: float) -> Colour:
 
 
 def invent_person(chance: Random) -> _Person:
+    """Choose a person's looks and clothes at random."""
     return _Person(
         skin=chance.choice(_SKINS),
         hair=chance.choice(_HAIRS),
@@ -111,6 +126,7 @@ def _photograph(person: _Person, camera: Random, moment: Random) -> Image.Image:
 
 
 def draw_scenery(camera: Random, moment: Random) -> Image.Image:
+    """Draw a wall and paving. `camera` settles the colours, and `moment` the details."""
     wall, ground = (
         _lit(colorsys.hsv_to_rgb(camera.uniform(0.03, 0.6), camera.uniform(0.04, colour), 1), light)
         for colour, light in ((0.3, camera.uniform(100, 190)), (0.14, camera.uniform(120, 185)))
@@ -146,6 +162,7 @@ class Figure:
         self.pen = ImageDraw.Draw(self.layer)
 
     def draw(self) -> Image.Image:
+        """Draw the person on a transparent canvas that is larger than the crop."""
         in_profile = self.view == "side"
         if in_profile:
             self._arm(-1)

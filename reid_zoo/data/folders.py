@@ -109,6 +109,7 @@ def labels_of_fields(fields: dict[str, str], name: str) -> PersonAndCamera:
 
 
 def read_pattern(tree: Tree, pattern: Pattern) -> Dataset:
+    """Read a data set whose labels the user's pattern picks out of the paths."""
     if "person" not in pattern.fields:
         raise ReidError(f"the pattern {pattern.text!r} has no {{person}}, and labelled data needs one")
     root, found = match_pattern(tree, pattern)

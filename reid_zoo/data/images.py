@@ -82,6 +82,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_image_name(name: str) -> bool:
+    """Tell by its suffix whether a file is an image that can be read, and is not hidden."""
     return not is_hidden(name) and name[name.rfind(".") :].lower() in SUFFIXES
 
 

@@ -34,7 +34,14 @@ def _prid(match: re.Match[str]) -> PersonAndCamera:
 
 @dataclass(frozen=True)
 class Layout:
-    """`pattern` is a regular expression for the end of a path, without the file's suffix."""
+    """Says how one public data set puts the person and the camera into its paths.
+
+    Attributes:
+        name: The data set's name.
+        pattern: A regular expression for the end of a path, without the file's suffix.
+        labels: Makes the person and camera of a match. By default they are the groups of those names.
+        zero_is_distractor: Whether the person `0000` stands for many strangers.
+    """
 
     name: str
     pattern: str
@@ -55,6 +62,7 @@ class Layout:
         return self._regex.fullmatch("/".join(parts[-1 - self.folders :]))
 
     def read(self, parts: Sequence[str]) -> PersonAndCamera | None:
+        """Give a path's person and camera, or None if it does not follow this layout."""
         if not (match := self.match(parts)):
             return None
         person, camera = self.labels(match)
@@ -89,6 +97,7 @@ LAYOUTS = (
     Layout("Partial-REID", rf"{_OCCLUDED}/(?P<person>\d{{3}})_\d+"),
     Layout("Occluded-REID", rf"{_OCCLUDED}/(?P<person>\d+)/(?P=person)_\d+"),
 )
+"""The layouts that are recognised without a pattern. The first one that fits is used."""
 
 # Where a data set holds the same people twice, the first folder is read.
 EDITIONS = (("multi_shot", "single_shot"), ("rgb", "sketch"), ("sequences", "images"))

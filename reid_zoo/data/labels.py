@@ -49,6 +49,7 @@ def label_text(label: object) -> str | None:
 
 
 def is_junk(person: str) -> bool:
+    """Tell whether a name, such as -1, marks boxes that count neither as right nor as wrong."""
     return bool(_JUNK.fullmatch(person))
 
 

@@ -43,6 +43,7 @@ class MotFile:
     tails: list[str]  # the cells after the id, as they were written
 
     def where(self, row: int | np.integer) -> str:
+        """Name a row's file and line, for a message."""
         return f"{self.path}, line {self.lines[row]}"
 
     def with_ids(self, ids: dict[int, int]) -> Iterator[str]:

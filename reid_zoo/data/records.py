@@ -16,7 +16,14 @@ BENCHMARKS = (MARKET1501, CUHK03, CUHK03_NP, MSMT17)
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One image of one person. `name` is its place in the data set; `source` is what `read_image` takes."""
+    """One image of one person.
+
+    Attributes:
+        person: Who it shows.
+        camera: What took it, if that is known.
+        name: Its path within the data set.
+        source: Its file's path or content, which `read_image` takes.
+    """
 
     person: str
     camera: str | None
@@ -24,6 +31,11 @@ class Record:
     source: ImageSource = field(repr=False, compare=False)
 
     def encoded(self) -> bytes:
+        """Read the image without decoding it.
+
+        Returns:
+            Its file byte for byte, or a PNG if it has no file.
+        """
         return as_file(self.source, self.name)
 
 
@@ -32,26 +44,39 @@ Records = tuple[Record, ...]
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """Records by role. Data with no split of its own is all in `train`."""
+    """Labelled images, by their role in training and evaluation.
+
+    Attributes:
+        name: The benchmark's name, or else that of the folder.
+        train: The training images. Data with no split of its own is all here.
+        query: The images to search with.
+        gallery: The images to search among.
+        junk: How many junk boxes were left out.
+        variant: Which edition of a benchmark this is, such as CUHK03's "detected".
+        test_sets: The test people of each of CUHK03's classic splits.
+        hand_drawn: Reads Market's `gt_bbox`, which only the multi-query protocol needs.
+    """
 
     name: str
     train: Records
     query: Records = ()
     gallery: Records = ()
     junk: int = 0
-    """How many junk boxes were left out."""
     variant: str | None = None
-    """Which edition of a benchmark this is, such as CUHK03's "detected"."""
     test_sets: tuple[frozenset[str], ...] = ()
-    """The test people of each of CUHK03's classic splits."""
     hand_drawn: Callable[[], Records] = tuple
-    """Reads Market's `gt_bbox`, which only the multi-query protocol needs."""
 
     @property
     def records(self) -> Records:
+        """The training images, the queries and the gallery, in that order."""
         return (*self.train, *self.query, *self.gallery)
 
     def roles(self) -> dict[str, Records]:
+        """Group the records by role.
+
+        Returns:
+            The records of "train", "query" and "gallery", some of which may be empty.
+        """
         return {"train": self.train, "query": self.query, "gallery": self.gallery}
 
     def __repr__(self) -> str:
@@ -65,6 +90,7 @@ def is_distractor(record: Record) -> bool:
 
 
 def names_somebody(record: Record) -> bool:
+    """Tell whether a record shows one known person, and is not junk, unlabelled or a distractor."""
     return not (is_junk(record.person) or is_unnamed(record.person) or is_distractor(record))
 
 
@@ -95,6 +121,7 @@ def build_dataset(name: str, roles: Mapping[str, Sequence[Record]], where: objec
 
 
 def warn_unlabelled(names: Sequence[str], where: object) -> None:
+    """Log how many images have no person, with one example, if there are any."""
     if names:
         message = "%s: no person is named for %s, such as %r"
         logger.warning(message, where, counted(len(names), "image"), names[0])
@@ -120,18 +147,22 @@ def describe_reading(labels: Sequence[tuple[str, str | None, str | None]]) -> st
 
 
 def people_of(records: Iterable[Record]) -> list[str]:
+    """List each record's person, with repeats."""
     return [record.person for record in records]
 
 
 def cameras_of(records: Iterable[Record]) -> list[str | None]:
+    """List each record's camera, with repeats and with None for an unknown one."""
     return [record.camera for record in records]
 
 
 def sources_of(records: Iterable[Record]) -> list[ImageSource]:
+    """List the records' images in the form that an encoder takes."""
     return [record.source for record in records]
 
 
 def by_person(records: Iterable[Record]) -> dict[str, list[Record]]:
+    """Group records by person, in order of first appearance."""
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(record.person, []).append(record)

@@ -19,6 +19,8 @@ _MOT_SUFFIXES = (".txt", ".csv")
 
 @dataclass(frozen=True)
 class TrackedSequence:
+    """One camera's frames, with the rows of the MOT file that belongs to them."""
+
     name: str
     footage: Video | FrameFolder
     rows: MotFile

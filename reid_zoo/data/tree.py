@@ -20,13 +20,16 @@ class Tree(ABC):
     images: list[str]
 
     @abstractmethod
-    def has(self, name: str) -> bool: ...
+    def has(self, name: str) -> bool:
+        """Tell whether there is a file of this name, be it an image or not."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Read a file's whole content."""
 
     @abstractmethod
-    def source(self, name: str) -> ImageSource: ...
+    def source(self, name: str) -> ImageSource:
+        """Give an image in the form that `read_image` takes."""
 
     def under(self, prefix: str) -> list[str]:
         """The images whose names start with `prefix`, without it."""
@@ -38,6 +41,8 @@ class Tree(ABC):
 
 
 class Folder(Tree):
+    """A tree on disk, whose images are passed on as paths and read only when they are needed."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         start = len(str(path / "x")) - 1
@@ -54,6 +59,8 @@ class Folder(Tree):
 
 
 class Archive(Tree):
+    """A tree in a zip file, whose images are passed on as bytes."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:

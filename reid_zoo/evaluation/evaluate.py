@@ -28,26 +28,40 @@ DISTRACTOR_STEP = 100_000
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
+    """The result of `evaluate`.
+
+    Attributes:
+        setting: What was scored and how, which is enough to repeat the run.
+        scores: The scores under the chosen protocol.
+        across: The scores from camera to camera. They come with mixed scores if anybody has two cameras.
+        fair: The scores in the order that `Gallery.search` gives. They come with standard or mixed scores of
+            codes under several cameras.
+        with_distractors: The scores by the number of distractors that were added.
+        notes: What a reader must know in order to trust the scores.
+        selection: The images that were scored.
+        comparison: The queries against the whole gallery, whatever the protocol.
+    """
+
     setting: dict[str, Any]
-    """What was scored and how: enough to repeat the run."""
     scores: Scores | MeanScores
     across: Scores | MeanScores | None
-    """Beside mixed scores, where people are seen under two cameras."""
     fair: Scores | None
-    """Beside standard or mixed scores of codes, in the order that a gallery with several cameras gives."""
     with_distractors: dict[int, Scores]
-    """By the number of distractors added."""
     notes: tuple[str, ...]
     selection: Selection
     comparison: Comparison
-    """The queries against the whole gallery, whatever the protocol."""
 
     @cached_property
     def camera_matrices(self) -> protocols.CameraMatrices:
+        """The scores for each pair of cameras, which are computed on first use."""
         return protocols.camera_matrices(self.comparison)
 
     def columns(self) -> dict[str, dict[str, Any]]:
-        """Every set of scores, under the name that tables give it."""
+        """Gather every set of scores, as tables show them side by side.
+
+        Returns:
+            The `to_dict` of each, under a name such as "mixed", "fair" or "+100,000".
+        """
         columns = {self.selection.protocol: self.scores}
         if self.fair:
             columns["fair"] = self.fair
@@ -57,6 +71,11 @@ class Evaluation:
         return {name: scores.to_dict() for name, scores in columns.items()}
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the evaluation for JSON, as `reid-zoo evaluate --json` prints it.
+
+        Returns:
+            The setting, the main scores and the notes at the top level, with any other scores below them.
+        """
         result = self.setting | self.scores.to_dict() | {"notes": list(self.notes)}
         if self.fair:
             result["fair"] = self.fair.to_dict()

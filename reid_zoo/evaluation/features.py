@@ -22,11 +22,14 @@ DISTRACTOR_BATCH = 10_000
 
 @dataclass(frozen=True)
 class Features:
+    """Encodes records in the form that is scored, which is a prefix of the code or else floats."""
+
     model: ImageEncoder
     bits: int | None
     """None stands for float embeddings."""
 
     def of(self, records: Records) -> NDArray[Any]:
+        """Encode the records, each with its camera. An unreadable one is named in the error."""
         sources, cameras = sources_of(records), cameras_of(records)
         try:
             if self.bits is None:

@@ -18,14 +18,19 @@ from reid_zoo.retrieval.fair import FairRanking
 
 @dataclass(frozen=True)
 class Comparison:
-    """Queries against a gallery: their labels, and a way to get any rows of their distances."""
+    """Queries set against a gallery, whose distances are computed a few rows at a time.
+
+    Attributes:
+        distances: Gives the distances [rows, gallery] for a slice of the queries.
+        labels: The people and cameras of both sides.
+        mixed: Whether the queries are the gallery itself, so that none may answer itself.
+        query: The queries' features, where distances come from nothing else.
+    """
 
     distances: Callable[[slice], NDArray[Any]]
     labels: LabelIndices
     mixed: bool = False
-    """Whether the queries are the gallery itself, so that none may answer itself."""
     query: NDArray[Any] | None = None
-    """The queries' features, where distances come from nothing else."""
 
     @classmethod
     def of(
@@ -40,7 +45,24 @@ class Comparison:
         mixed: bool = False,
         rerank: bool = False,
     ) -> "Comparison":
-        """From the arguments of `score`."""
+        """Check features and labels, and compare them. Nothing is scored yet.
+
+        Args:
+            query: Packed codes or floats, with a row for each image.
+            gallery: The same for the images to rank.
+            query_people: A number or a text for each query.
+            gallery_people: The same for the gallery.
+            query_cameras: A camera for each query, if cameras are known.
+            gallery_cameras: The same for the gallery.
+            mixed: Whether the queries are the gallery itself.
+            rerank: Whether to apply k-reciprocal re-ranking.
+
+        Returns:
+            The comparison, which `camera_matrices` and `score_with_distractors` take.
+
+        Raises:
+            ReidError: If the arrays do not fit each other.
+        """
         first, second = checked(query) * 2 if query is gallery else checked(query, gallery)
         shape = len(first), len(second)
         labels = LabelIndices.of(shape, query_people, gallery_people, query_cameras, gallery_cameras)
@@ -72,6 +94,7 @@ class Comparison:
             yield rows, Matches.find(self.distances(rows), self.labels, rows)
 
     def not_itself(self, query: Any, item: Any) -> NDArray[np.bool_]:
+        """Tell which pairs of positions are two different images."""
         return (query != item) | (not self.mixed)
 
     def allowed(self, query: Any, item: Any) -> NDArray[np.bool_]:
@@ -83,6 +106,14 @@ class Comparison:
         return allowed
 
     def scores(self) -> Scores:
+        """Score every query, by the rules of `score`.
+
+        Returns:
+            CMC, mAP and mINP, in percent.
+
+        Raises:
+            ReidError: If no query has a right answer.
+        """
         return self.summarize(self.matches())
 
     def summarize(self, parts: Iterable[tuple[slice, Matches]], strangers: int = 0) -> Scores:
@@ -131,13 +162,29 @@ def score(
 
     Raises:
         ReidError: If the arrays do not fit each other, or no query has a right answer.
+
+    Example:
+        >>> score(query_codes, gallery_codes, query_people, gallery_people).map
     """
     labels = query_people, gallery_people, query_cameras, gallery_cameras
     return Comparison.of(query, gallery, *labels, rerank=rerank).scores()
 
 
 def score_mixed(features: ArrayLike, people: Any, cameras: Any = None, *, rerank: bool = False) -> Scores:
-    """Let every image query all the others, as in a real gallery."""
+    """Let every image query all the others, as in a real gallery, by the rules of `score`.
+
+    Args:
+        features: Packed codes or floats, with a row for each image.
+        people: A number or a text for each image.
+        cameras: A camera for each image, if cameras are known.
+        rerank: Whether to apply k-reciprocal re-ranking.
+
+    Returns:
+        CMC, mAP and mINP, in percent.
+
+    Raises:
+        ReidError: If the arrays do not fit each other, or nobody has a second image.
+    """
     return Comparison.of(
         features, features, people, people, cameras, cameras, mixed=True, rerank=rerank
     ).scores()
@@ -150,7 +197,21 @@ def score_distances(
     query_cameras: Any = None,
     gallery_cameras: Any = None,
 ) -> Scores:
-    """`score`, for a [queries, gallery] matrix of any distance."""
+    """Score a ready-made matrix of any distance, by the rules of `score`.
+
+    Args:
+        distances: Numbers [queries, gallery], of which smaller ones are nearer.
+        query_people: A number or a text for each query.
+        gallery_people: The same for the gallery.
+        query_cameras: A camera for each query, if cameras are known.
+        gallery_cameras: The same for the gallery.
+
+    Returns:
+        CMC, mAP and mINP, in percent.
+
+    Raises:
+        ReidError: If a distance is not finite, the labels do not fit, or no query has a right answer.
+    """
     matrix = np.asarray(distances)
     if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "fiu":
         raise ReidError(

@@ -21,7 +21,22 @@ SINGLE_SHOT_DRAWS = 10
 def pool_queries(
     embeddings: ArrayLike, people: Any, cameras: Any, query_people: Any, query_cameras: Any, how: str = "mean"
 ) -> Embeddings:
-    """Market's multi-query: for each query, pool the embeddings of its person under its camera."""
+    """Make Market's multiple queries: pool the embeddings of each query's person under its camera.
+
+    Args:
+        embeddings: The floats [N, D] to pool from.
+        people: The person of each embedding.
+        cameras: The camera of each embedding.
+        query_people: The person of each query.
+        query_cameras: The camera of each query.
+        how: "mean" or "max".
+
+    Returns:
+        Float32 [queries, D] of unit length.
+
+    Raises:
+        ReidError: If the embeddings are codes, or a query has none to pool.
+    """
     (embeddings,) = checked(embeddings)
     if embeddings.dtype == np.uint8:
         raise ReidError("pooling takes float embeddings; make codes of its result with `binarize`")
@@ -42,7 +57,14 @@ def _pairs(people: Any, cameras: Any, count: int) -> list[tuple[str | None, str 
 
 @dataclass(frozen=True)
 class CameraMatrices:
-    """Scores in percent by [query camera, target camera], and NaN where no query has a right answer."""
+    """Scores for each pair of cameras, indexed by [query camera, target camera].
+
+    Attributes:
+        cameras: The names of the rows, and of the columns.
+        rank1: Rank-1 in percent, and NaN where no query has a right answer.
+        map: The official mAP, likewise.
+        queries: How many queries were scored in each cell.
+    """
 
     cameras: tuple[str, ...]
     rank1: NDArray[np.float64]
@@ -50,10 +72,23 @@ class CameraMatrices:
     queries: Numbers
 
     def off_diagonal_mean(self, matrix: NDArray[np.float64]) -> float | None:
+        """Average the scores between different cameras.
+
+        Args:
+            matrix: `rank1` or `map`.
+
+        Returns:
+            The mean of those cells that have queries, or None if none has.
+        """
         cells = matrix[(self.queries > 0) & ~np.eye(len(matrix), dtype=bool)]
         return float(cells.mean()) if len(cells) else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the matrices for JSON.
+
+        Returns:
+            The attributes as lists with None for NaN, and each score's mean off the diagonal.
+        """
         result: dict[str, Any] = {"cameras": list(self.cameras), "queries": self.queries.tolist()}
         for name, matrix in (("rank1", self.rank1), ("map", self.map)):
             result[name] = [[None if np.isnan(cell) else cell for cell in row] for row in matrix.tolist()]
@@ -62,7 +97,19 @@ class CameraMatrices:
 
 
 def camera_matrices(comparison: Comparison) -> CameraMatrices:
-    """Only the person's images under the target camera are right; wrong answers of all cameras stay in."""
+    """Score each pair of cameras.
+
+    Only the person's images under the target camera are right answers. Wrong answers of all cameras stay in.
+
+    Args:
+        comparison: What `Comparison.of` returns.
+
+    Returns:
+        Rank-1 and mAP for each pair.
+
+    Raises:
+        ReidError: If no image has a camera.
+    """
     labels = comparison.labels
     count = len(labels.cameras)
     if not count:
@@ -85,7 +132,18 @@ def camera_matrices(comparison: Comparison) -> CameraMatrices:
 
 
 def score_with_distractors(comparison: Comparison, distractors: Iterable[ArrayLike]) -> Iterator[Scores]:
-    """The scores as the gallery grows by each batch of strangers' features. One batch is held at a time."""
+    """Score again and again as strangers are added to the gallery.
+
+    Args:
+        comparison: What `Comparison.of` returns.
+        distractors: Batches of the strangers' features. Only one batch is held at a time.
+
+    Yields:
+        The scores after each batch.
+
+    Raises:
+        ReidError: If the comparison is re-ranked, or a batch is of another kind or width than the queries.
+    """
     if (query := comparison.query) is None:
         raise ReidError("distractors cannot be added to re-ranked or ready-made distances")
     parts = list(comparison.matches())
@@ -102,9 +160,20 @@ def score_with_distractors(comparison: Comparison, distractors: Iterable[ArrayLi
 def score_across(
     features: ArrayLike, people: Any, cameras: Any, *, query: ArrayLike | None = None, rerank: bool = False
 ) -> Scores:
-    """Every image queries the images of each other camera in turn, so its own camera's strangers are absent.
+    """Let every image query each other camera in turn, so that its own camera's strangers are absent.
 
-    `query` gives the images other features to query with, such as pooled ones.
+    Args:
+        features: Packed codes or floats, with a row for each image.
+        people: A number or a text for each image.
+        cameras: A camera for each image.
+        query: Other features of the same images to query with, such as pooled ones.
+        rerank: Whether to apply k-reciprocal re-ranking.
+
+    Returns:
+        The scores of all those queries taken together.
+
+    Raises:
+        ReidError: If the arrays do not fit each other, or nobody is seen under two cameras.
     """
     views = _Views.of(features, people, cameras, query, rerank)
     return views.score(np.arange(len(views.features)))
@@ -121,9 +190,23 @@ def score_classic(
     query: ArrayLike | None = None,
     rerank: bool = False,
 ) -> MeanScores:
-    """CUHK03's classic protocols: `score_across` within each set of test people, averaged over the sets.
+    """Run CUHK03's classic protocol, which is `score_across` within each set of test people.
 
-    Single-shot keeps one random image of each person in the gallery, and draws ten times.
+    Args:
+        features: Packed codes or floats, with a row for each image.
+        people: A number or a text for each image.
+        cameras: A camera for each image.
+        test_sets: The people of each split.
+        single_shot: Whether the gallery keeps one random image of each person, which is drawn ten times.
+        seed: Seeds those draws.
+        query: Other features of the same images to query with, such as pooled ones.
+        rerank: Whether to apply k-reciprocal re-ranking.
+
+    Returns:
+        The mean over all sets and draws.
+
+    Raises:
+        ReidError: If there are no test sets, or nobody in one of them is seen under two cameras.
     """
     views = _Views.of(features, people, cameras, query, rerank)
     if not len(test_sets):

@@ -13,21 +13,32 @@ _COUNTS = ("queries", "skipped", "gallery", "junk", "distractors")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scores:
-    """Scores in percent, over the queries that have a right answer. Ties go by gallery order."""
+    """Scores in percent, over the queries that have a right answer. Ties go by gallery order.
+
+    Attributes:
+        outcomes: A structured array with each query's first rank and AP, whether it was skipped or not.
+        gallery: How many gallery images were ranked, which excludes junk.
+        junk: How many junk images were left out.
+        distractors: How many gallery images show nobody who is queried.
+        same_camera_rule: Whether a person's images under the query's own camera were ignored.
+    """
 
     outcomes: NDArray[np.void]
-    """One `matches.OUTCOME` for each query given, skipped or not."""
     gallery: int
-    """Gallery images that were ranked, which excludes junk."""
     junk: int
     distractors: int
-    """Gallery images of nobody who is queried."""
     same_camera_rule: bool
-    """Whether a person's images under the query's own camera were ignored."""
 
     @classmethod
     def join(cls, parts: Sequence["Scores"]) -> "Scores":
-        """The scores of several galleries' queries taken together."""
+        """Take the queries of several galleries together.
+
+        Args:
+            parts: The scores of each gallery.
+
+        Returns:
+            Scores in which every query counts equally.
+        """
         return cls(
             np.concatenate([part.outcomes for part in parts]),
             gallery=sum(part.gallery for part in parts),
@@ -43,10 +54,12 @@ class Scores:
 
     @property
     def queries(self) -> int:
+        """How many queries have a right answer, and so were scored."""
         return int(self.scored.sum())
 
     @property
     def skipped(self) -> int:
+        """How many queries have no right answer in the gallery."""
         return len(self.outcomes) - self.queries
 
     @property
@@ -60,6 +73,14 @@ class Scores:
         return 100 * self.outcomes["ap"][self.scored]
 
     def rank(self, k: int) -> float:
+        """Read one point of the CMC curve.
+
+        Args:
+            k: How many results are looked at.
+
+        Returns:
+            The percentage of queries that have a right answer among them.
+        """
         return float(100 * np.mean(self.first_ranks <= k))
 
     @property
@@ -69,6 +90,7 @@ class Scores:
 
     @property
     def rank1(self) -> float:
+        """The percentage of queries whose first result is right."""
         return self.rank(1)
 
     @property
@@ -100,6 +122,11 @@ class Scores:
         return float(100 * self.outcomes[field][self.scored].mean())
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the scores for JSON.
+
+        Returns:
+            Rank-1, 5, 10 and 20, the other scores, the counts and the CMC curve, by name.
+        """
         ranks = {f"rank{k}": self.rank(k) for k in (1, 5, 10, 20)}
         names = ("map", "map_step", "minp", "rank1_tied", "map_tied", *_COUNTS, "same_camera_rule", "cmc")
         return ranks | {name: getattr(self, name) for name in names}
@@ -111,24 +138,35 @@ class Scores:
 
 @dataclass(frozen=True, repr=False)
 class MeanScores:
-    """The mean over the runs of a protocol that has several splits or draws."""
+    """The mean over the runs of a protocol that has several splits or draws.
+
+    Attributes:
+        runs: The scores of each run.
+    """
 
     runs: tuple[Scores, ...]
 
     @property
     def rank1(self) -> float:
+        """The mean of the runs' rank-1, in percent."""
         return float(np.mean([run.rank1 for run in self.runs]))
 
     @property
     def map(self) -> float:
+        """The mean of the runs' official mAP, in percent."""
         return float(np.mean([run.map for run in self.runs]))
 
     @property
     def map_step(self) -> float:
+        """The mean of the runs' mAP as torchreid computes it, in percent."""
         return float(np.mean([run.map_step for run in self.runs]))
 
     def to_dict(self) -> dict[str, Any]:
-        """The keys of `Scores.to_dict`, with counts per run, and the spread of rank-1 between runs."""
+        """Convert the scores for JSON.
+
+        Returns:
+            The keys of `Scores.to_dict` with counts per run, the number of `runs`, and their `rank1_std`.
+        """
         runs = [run.to_dict() for run in self.runs]
         mean = {name: np.mean([run[name] for run in runs], axis=0).tolist() for name in runs[0]}
         return (

@@ -41,6 +41,7 @@ class Selection:
 
     @property
     def mixed(self) -> bool:
+        """Whether the queries are the gallery itself."""
         return self.protocol != "standard"
 
     @property
@@ -54,6 +55,7 @@ class Selection:
         )
 
     def numbered(self) -> LabelIndices:
+        """Give the labels as the numbers that scoring works with."""
         return LabelIndices.of((len(self.query), len(self.gallery)), *self.labels)
 
 

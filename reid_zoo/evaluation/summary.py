@@ -23,6 +23,7 @@ _COUNTS = {
 
 
 def headline(evaluation: Evaluation) -> str:
+    """Say in one line which model was scored on which data, and how."""
     setting = evaluation.setting
     data = setting["dataset"] + (f" ({setting['variant']})" if setting["variant"] else "")
     details = [

@@ -20,6 +20,7 @@ def _choose(transaction: Transaction, wanted: Filter) -> list[int]:
 
 
 def no_such_person(name: str, people: list[str]) -> ReidError:
+    """Make the error for a name that is not among these people, with the near matches."""
     near = get_close_matches(name, people, n=3)
     advice = f"did you mean {' or '.join(map(repr, near))}?" if near else "see `reid-zoo gallery list`"
     return ReidError(f"nothing was changed: the gallery has no person {name!r}; {advice}")

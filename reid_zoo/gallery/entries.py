@@ -26,7 +26,16 @@ MAX_ID = 2**63 - 1
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One stored code's labels. An id is never used again, even after its entry is removed."""
+    """One stored code's labels.
+
+    Attributes:
+        id: The entry's number. It is never used again, even after the entry is removed.
+        person: Who the crop shows, if that is known.
+        camera: What took it, if that is known.
+        time: When it was taken, in UTC, if that is known.
+        box: Where it lay in its frame, as left, top, right, bottom, if that is known.
+        source: The path of its file, or the description that it was added with.
+    """
 
     id: int
     person: str | None
@@ -36,16 +45,26 @@ class Entry:
     source: str | None
 
     def at(self, distance: int) -> "Match":
+        """Turn the entry into a search result, this many bits from the query."""
         return Match(self.id, self.person, self.camera, self.time, self.box, self.source, distance)
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the entry for JSON.
+
+        Returns:
+            Its attributes by name, with the time in ISO 8601.
+        """
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"time": self.time and self.time.isoformat()}
 
 
 @dataclass(frozen=True, slots=True)
 class Match(Entry):
-    """An entry that a search found, `distance` bits from the query. It is no claim of identity."""
+    """An entry that a search found. It has all the attributes of `Entry`, and is no claim of identity.
+
+    Attributes:
+        distance: The Hamming distance from the query, which is the number of bits that differ.
+    """
 
     distance: int
 
@@ -95,6 +114,7 @@ class EntryRecord(NamedTuple):
         return None if self.framed else self.digest
 
     def entry(self, id: int) -> Entry:
+        """Pick out the part that users see."""
         return Entry(id, self.person, self.camera, from_seconds(self.seconds), self.box, self.source)
 
 
@@ -123,6 +143,7 @@ class Filter:
 
     @property
     def allows_all(self) -> bool:
+        """Whether no condition was given."""
         conditions = (self.ids, self.people, self.cameras, self.since, self.until, self.expired_by)
         return not self.named_only and not self.after and all(condition is None for condition in conditions)
 

@@ -81,7 +81,7 @@ class Gallery:
 
     @property
     def fingerprint(self) -> str:
-        """That of the model which the gallery had when this object opened it, or last re-encoded it.
+        """The fingerprint of the model that the gallery had when this object opened or re-encoded it.
 
         It does not follow another process's re-encoding, so that it never vouches for a former model's codes.
         `model.fingerprint` does.
@@ -110,7 +110,11 @@ class Gallery:
             self._session.store.discard_if_unused()
 
     def preload(self, exact: bool = True) -> None:
-        """Prepare now what searches with this `exact` would otherwise prepare when they first need it."""
+        """Prepare now what searches would otherwise prepare when they first need it.
+
+        Args:
+            exact: The `exact` of those searches.
+        """
         if not exact:
             self._session.store.prepare_shortlists()
         with self._session.transaction() as transaction:
@@ -149,6 +153,9 @@ class Gallery:
         Raises:
             ImageError: If an image cannot be read.
             KeyReusedError: If `key` was used for other images, people, cameras or boxes.
+
+        Example:
+            >>> ids = gallery.add(["ann_1.jpg", "ann_2.jpg"], person="ann", camera="door")
         """
         crops, cameras = list_crops(images, camera, bgr)
         records = new_records(len(crops), person, cameras, time, box, source, xywh)
@@ -167,10 +174,24 @@ class Gallery:
         source: Labels = None,
         key: str | None = None,
     ) -> list[int | None]:
-        """Add what lies in each box of a frame. Boxes are as for `crop_boxes`, and the rest as for `add`.
+        """Add what lies in each box of a video frame.
+
+        Args:
+            frame: A path, encoded bytes, a PIL image or a uint8 array.
+            boxes: Rows of left, top, right, bottom in pixels, as for `crop_boxes`.
+            person: Who they show: one name for all the boxes or one for each.
+            camera: What took the frame. Without it, a file's camera is read from its name.
+            bgr: Whether the frame is an array in OpenCV's channel order.
+            xywh: Whether boxes are left, top, width, height.
+            time: When the frame was taken.
+            source: A description of a frame that is no file.
+            key: An idempotency key, as for `add`.
 
         Returns:
             An id for each box, or None for one that covers no pixel of the frame.
+
+        Raises:
+            ReidError: If the frame cannot be read, or the boxes are in another form.
         """
         cut = crop_boxes(frame, boxes, bgr, xywh)
         camera = find_cameras([frame])[0] if camera is None else camera
@@ -195,10 +216,24 @@ class Gallery:
         xywh: bool = False,
         key: str | None = None,
     ) -> list[int]:
-        """Add codes that were made elsewhere, with labels as for `add`, and return their ids.
+        """Add codes that were made elsewhere. Each label is one for all the codes or one for each.
+
+        Args:
+            codes: Packed codes at the model's full length.
+            fingerprint: The fingerprint of the model that made them.
+            person: Who they show.
+            camera: What took the images.
+            time: When they were taken.
+            box: Where each crop lay in its frame.
+            source: A description of where each came from.
+            xywh: Whether boxes are left, top, width, height.
+            key: An idempotency key, as for `add`.
+
+        Returns:
+            The new entries' ids.
 
         Raises:
-            ReidError: If `fingerprint`, that of the model which made the codes, is not the gallery's.
+            ReidError: If the fingerprint or the codes' length is not that of the gallery's model.
         """
         self._session.check_fingerprint(str(fingerprint), header := self._session.header())
         codes = as_codes(codes, header.bits)
@@ -234,6 +269,9 @@ class Gallery:
 
         Raises:
             ReidError: If a path does not exist or holds no images.
+
+        Example:
+            >>> gallery.index("crops", pattern="{camera}/{person}_*").added
         """
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         files = list_files(paths, labels, person, camera, pattern)
@@ -244,7 +282,16 @@ class Gallery:
     def index_files(
         self, files: Sequence[File], time: Time | None = None, restore: bool = False
     ) -> IndexReport:
-        """`index`, for rows from `list_files`."""
+        """Index files that have been listed already, as `index` does.
+
+        Args:
+            files: Some of what `list_files` returns.
+            time: When they were taken, or "file" for each file's time of modification.
+            restore: Whether to add pictures again that `remove` erased.
+
+        Returns:
+            What became of the files. A bad image is reported there, and the rest go in.
+        """
         return self._session.with_model(
             lambda model: Indexing(self._session, model, time, self.keep_crops, restore).run(files)
         )
@@ -276,6 +323,10 @@ class Gallery:
 
         Raises:
             ImageError: If no query can be read.
+
+        Example:
+            >>> (matches,) = gallery.search("query.jpg", k=5, per_person=True)
+            >>> matches[0].person, matches[0].distance
         """
         return search_crops(self._session, *list_crops(images, camera, bgr), k, pool, on_error, **options)
 
@@ -344,7 +395,7 @@ class Gallery:
 
     @property
     def calibration(self) -> Calibration | None:
-        """The gallery's own, which starts as that of its model."""
+        """The thresholds that `identify` decides by. They start as the model's, and can be assigned."""
         return self._session.calibration
 
     @calibration.setter
@@ -393,15 +444,19 @@ class Gallery:
         bgr: bool = False,
         on_error: OnError | None = None,
     ) -> list[Identification]:
-        """Say which of the gallery's people each image shows. Other arguments are as for `search`.
+        """Say which of the gallery's people each image shows.
 
         Args:
+            images: The queries, as for `add`.
+            camera: What took them. Without it, a file's camera is read from its name.
             track: Whether all the images show one person, and so get one answer.
             enrol: Whether to add strangers under new names.
             update: Whether to add confident matches to their person, which improves that person's template.
                 By default they are added when enrolling.
             threshold: The largest distance from a template that is a match, in place of the calibrated ones.
             time: When the images were taken, for those that are added.
+            bgr: Whether arrays have OpenCV's channel order.
+            on_error: Called with an unreadable image's position and error, in place of a logged warning.
 
         Returns:
             An answer for each image, or one for the track.
@@ -440,12 +495,18 @@ class Gallery:
 
         Returns:
             The entries. Pages neither repeat nor skip any, whatever is added or erased between them.
+
+        Raises:
+            ReidError: If an id, a time or the limit is malformed.
         """
         with self._session.transaction() as transaction:
             return transaction.entries(transaction.select(Filter(ids, after=after, **filters), _count(limit)))
 
     def named_codes(self) -> tuple[list[Entry], Codes]:
-        """The entries that have a person, in the order of adding, and their codes.
+        """Read all the entries that have a person, together with their codes.
+
+        Returns:
+            The entries in the order of adding, and a packed code for each.
 
         Raises:
             ModelChangedError: If another process has re-encoded the gallery.
@@ -455,7 +516,15 @@ class Gallery:
             return transaction.entries(ids), transaction.codes(ids)
 
     def people(self, limit: int | None = None, *, after: str | None = None) -> list[str]:
-        """The names of the people who have entries, sorted. The arguments are as for `entry_counts`."""
+        """List the people who have entries.
+
+        Args:
+            limit: The most people to return.
+            after: Only names that sort after this. For the next page, give the last name of this one.
+
+        Returns:
+            Their names, sorted.
+        """
         return list(self.entry_counts(limit, after=after))
 
     def entry_counts(self, limit: int | None = None, *, after: str | None = None) -> dict[str, int]:
@@ -492,7 +561,14 @@ class Gallery:
         return [records[id].entry(id) for id in ids]
 
     def picture(self, id: int) -> ImageSource | None:
-        """An entry's kept crop, or its file if that is still as it was."""
+        """Get back the picture that an entry was made from.
+
+        Args:
+            id: The entry.
+
+        Returns:
+            The kept crop, or else the entry's file if that has not changed, or else None.
+        """
         with self._session.transaction() as transaction:
             records = transaction.records([int(id)] if 0 < int(id) <= MAX_ID else [], crops=True)
         try:
@@ -501,7 +577,11 @@ class Gallery:
             return None
 
     def info(self) -> dict[str, Any]:
-        """The gallery's model, size, counts of labels and calibration."""
+        """Describe the gallery, as `reid-zoo gallery info` does.
+
+        Returns:
+            Its path, model and size, the counts of its labels, and its calibration, ready for JSON.
+        """
         calibration, size = self.calibration, self._session.store.size_in_bytes()
         with self._session.transaction() as transaction:
             header = transaction.header()
@@ -580,7 +660,17 @@ class Gallery:
         return reencode(self._session, as_encoder(model), drop_missing)
 
     def export(self, path: StrPath) -> int:
-        """Write the entries as .npz, .npy, .csv or .faiss, and return how many there are."""
+        """Write the entries for other programs to read.
+
+        Args:
+            path: A file whose name ends in .npz, .npy, .csv or .faiss, which chooses the format.
+
+        Returns:
+            How many entries were written.
+
+        Raises:
+            ReidError: If the name has another ending, or is the gallery's own.
+        """
         if is_url(path):
             raise ReidError("an export is a file; to fill a database, use `reid-zoo gallery copy`")
         if Path(path).resolve() == self.path:

@@ -27,16 +27,31 @@ _CONFIDENT_SHARE = 0.9  # or lies within this share of a threshold that was set 
 
 @dataclass(frozen=True)
 class Identification:
-    """The answer to a query. The candidate is the person who comes nearest to matching, however far."""
+    """The answer to a query. The candidate is the person who comes nearest to matching, however far.
+
+    Attributes:
+        status: "match", "unknown" for a stranger, "enrolled" for a stranger who was added, "uncalibrated" if
+            there is no threshold to decide by, or "unreadable".
+        person: The person's name, after a match or an enrolment.
+        nearest: The candidate's nearest entry.
+        threshold: The largest `distance` that is a match.
+        distance: The distance to the candidate's template, which pools their entries.
+        added: How many entries were added, for a new person or a confident match.
+    """
 
     status: Literal["match", "unknown", "enrolled", "uncalibrated", "unreadable"]
-    person: str | None = None  # only after a match or an enrolment
-    nearest: Match | None = None  # the candidate's nearest entry
+    person: str | None = None
+    nearest: Match | None = None
     threshold: int | None = None
-    distance: int | None = None  # to the candidate's template; it is a match up to `threshold`
-    added: int = 0  # entries, for a new person or a confident match
+    distance: int | None = None
+    added: int = 0
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the answer for JSON.
+
+        Returns:
+            Its attributes by name.
+        """
         return asdict(self) | {"nearest": self.nearest and self.nearest.to_dict()}
 
 

@@ -41,14 +41,23 @@ _BLANK = EntryRecord(
 
 @dataclass
 class IndexReport:
-    """What became of the files. Each counts once."""
+    """What became of the files that were indexed. Each file counts once.
+
+    Attributes:
+        added: How many pictures got a new entry.
+        updated: How many had changed, moved or been relabelled.
+        unchanged: How many were in the gallery just as they are.
+        failed: A message for each image that could not be read.
+        copies: How many files were further paths to a picture that is counted already.
+        erased: How many pictures were left out because they had been removed from the gallery.
+    """
 
     added: int = 0
-    updated: int = 0  # changed, moved or relabelled
+    updated: int = 0
     unchanged: int = 0
-    failed: list[str] = field(default_factory=list)  # a message that names each bad image
-    copies: int = 0  # further paths to a picture that is counted already
-    erased: int = 0  # left out, because the picture was removed from the gallery
+    failed: list[str] = field(default_factory=list)
+    copies: int = 0
+    erased: int = 0
 
 
 class _Picture(NamedTuple):
@@ -84,6 +93,7 @@ class Indexing:
         self._disputed: dict[bytes, list[str]] = {}
 
     def run(self, files: Sequence[File]) -> IndexReport:
+        """Hash all the files, and then bring their entries up to date a step at a time."""
         # All are hashed first: only then can a file that moved be told from one that was overwritten.
         resolve = cache(Path.resolve)
         for file in track(files, "reading", unit="image"):

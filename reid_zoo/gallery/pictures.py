@@ -28,6 +28,7 @@ def this_host() -> bytes:
 
 
 def digest_of(path: StrPath) -> bytes:
+    """Hash a file's content to 16 bytes. A file that cannot be read raises `ImageError`."""
     try:
         with Path(path).open("rb", buffering=0) as file:
             digest = hashlib.sha256()

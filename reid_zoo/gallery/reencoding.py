@@ -16,6 +16,12 @@ _FEW = 8  # a gallery that keeps growing never stands still, so the last few are
 
 
 class ReencodeError(ReidError):
+    """Some entries have no picture to encode again, so nothing was changed.
+
+    Args:
+        lost: Those entries, each with the reason. They are kept in the attribute `lost`.
+    """
+
     def __init__(self, lost: Lost) -> None:
         entry, reason = lost[0]
         super().__init__(

@@ -74,13 +74,14 @@ class Session:
 
     @property
     def calibration(self) -> Calibration | None:
-        """The gallery's own, which starts as that of its model."""
+        """The stored calibration, or else that on the card of the model which was given."""
         if stored := self.header().calibration:
             return Calibration.from_dict(stored)
         given = self._models.get(self._latest)  # it may have been calibrated since the copy was made
         return None if given is None else calibration_of(given)
 
     def set_calibration(self, calibration: Calibration, fingerprint: str) -> None:
+        """Store a calibration, provided that the gallery's model still has this fingerprint."""
         with self.transaction(True, fingerprint) as transaction:
             calibration.check_bits(transaction.header().bits)
             transaction.set_meta(calibration=calibration.to_dict())
@@ -95,6 +96,7 @@ class Session:
             yield transaction
 
     def header(self) -> Header:
+        """Read the gallery's model and size, in a transaction of its own."""
         with self.transaction() as transaction:
             return transaction.header()
 
@@ -109,6 +111,7 @@ class Session:
                     raise
 
     def check_fingerprint(self, fingerprint: str, header: Header) -> None:
+        """Refuse a model that did not make the gallery's codes."""
         if fingerprint == header.fingerprint:
             return
         if fingerprint == self.fingerprint:
@@ -120,6 +123,7 @@ class Session:
         )
 
     def model_changed(self) -> ModelChangedError:
+        """Make the error for codes or thresholds that belong to the gallery's former model."""
         return ModelChangedError(
             f"{self.store.location} was re-encoded, so codes and thresholds for its former model do not fit; "
             "open it again and use its `model`"
@@ -137,6 +141,7 @@ class Session:
 
 
 def open_store(location: StrPath, timeout: float) -> Store:
+    """Choose SQLite for a file's name and PostgreSQL for a URL. Nothing is created yet."""
     if not is_url(location):
         return SQLiteStore(location, timeout)
     if not find_spec("psycopg"):

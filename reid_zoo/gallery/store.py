@@ -30,6 +30,8 @@ class StoreError(ReidError):
 
 
 class Header(NamedTuple):
+    """Says which model a gallery has and how many entries. Every transaction can read it cheaply."""
+
     model: str
     bits: int
     fingerprint: str
@@ -55,13 +57,16 @@ class Transaction(ABC):
         """The keys and JSON texts of `meta`."""
 
     @abstractmethod
-    def write_meta(self, rows: Sequence[tuple[str, str]]) -> None: ...
+    def write_meta(self, rows: Sequence[tuple[str, str]]) -> None:
+        """Insert or replace these keys and JSON texts."""
 
     @abstractmethod
-    def model_files(self) -> dict[str, bytes]: ...
+    def model_files(self) -> dict[str, bytes]:
+        """Read the gallery's copy of its model, which is empty if it has none."""
 
     @abstractmethod
-    def set_model_files(self, files: Mapping[str, bytes]) -> None: ...
+    def set_model_files(self, files: Mapping[str, bytes]) -> None:
+        """Replace the gallery's copy of its model."""
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:
@@ -76,7 +81,8 @@ class Transaction(ABC):
         """Those of the names that have entries."""
 
     @abstractmethod
-    def count_people(self) -> int: ...
+    def count_people(self) -> int:
+        """Count the people who have entries."""
 
     @abstractmethod
     def people_of_entries(self) -> tuple[IdArray, list[int]]:
@@ -144,14 +150,16 @@ class Transaction(ABC):
         """The hashes of erased pictures."""
 
     @abstractmethod
-    def set_tombstones(self, hashes: Iterable[int], erased: bool) -> None: ...
+    def set_tombstones(self, hashes: Iterable[int], erased: bool) -> None:
+        """Store these hashes of erased pictures, or with `erased=False` delete them."""
 
     @abstractmethod
     def receipts(self, key: int | None = None) -> Iterable[Receipt]:
         """The receipt with this key, if there is one, or else all."""
 
     @abstractmethod
-    def add_receipts(self, receipts: Iterable[Receipt]) -> None: ...
+    def add_receipts(self, receipts: Iterable[Receipt]) -> None:
+        """Store receipts, whose keys must be new."""
 
     @cached_property
     def meta(self) -> dict[str, Any]:
@@ -159,10 +167,12 @@ class Transaction(ABC):
         return {key: json.loads(text) for key, text in self.read_meta()}
 
     def set_meta(self, **values: Any) -> None:
+        """Change some values of `meta`, both here and in the database."""
         self.meta.update(values)
         self.write_meta([(key, json.dumps(value)) for key, value in values.items()])
 
     def start_empty(self, last_id: int = 0) -> None:
+        """Write the `meta` of a gallery with no entries, and give it a new salt."""
         self.set_meta(size=0, last_id=last_id, salt=uuid.uuid4().hex)
 
     def revise(self) -> None:
@@ -170,6 +180,7 @@ class Transaction(ABC):
         self.set_meta(revision=uuid.uuid4().hex)
 
     def header(self) -> Header:
+        """Pick the header's fields out of `meta`."""
         return Header(*(self.meta[key] for key in Header._fields))
 
     def set_model(self, model: ImageEncoder) -> None:
@@ -189,6 +200,7 @@ class Transaction(ABC):
         return ids
 
     def entries(self, ids: Iterable[int]) -> list[Entry]:
+        """Read the labels of those ids that exist, in order of id."""
         return [record.entry(id) for id, record in self.records(ids).items()]
 
     def hash(self, content: bytes, size: int = 8) -> int:
@@ -227,7 +239,8 @@ class Store(ABC):
     location: Any  # opens the gallery again, has a short `name`, and is safe to print
 
     @abstractmethod
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Tell whether anything has been created at this location."""
 
     @abstractmethod
     def create(self, fill: Callable[[Transaction], None]) -> bool:
@@ -238,7 +251,8 @@ class Store(ABC):
         """Transactions that write take turns with each other."""
 
     @abstractmethod
-    def size_in_bytes(self) -> int: ...
+    def size_in_bytes(self) -> int:
+        """Measure the room that the gallery takes on disk."""
 
     @abstractmethod
     def unload(self) -> None:
@@ -253,6 +267,7 @@ class Store(ABC):
 
 
 def check_format(location: object, found: int, known: int) -> None:
+    """Refuse a gallery that a later version has written."""
     if found > known:
         raise ReidError(f"{location} has gallery format {found}, newer than {known}; upgrade reid_zoo")
 
@@ -263,4 +278,5 @@ def encode_text(text: str) -> bytes:
 
 
 def decode_text(blob: bytes) -> str:
+    """Undo `encode_text`."""
     return blob.decode(errors="surrogatepass")

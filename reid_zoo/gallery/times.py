@@ -38,6 +38,7 @@ def to_seconds(time: Any) -> float:
 
 
 def from_seconds(seconds: float) -> datetime | None:
+    """Turn Unix seconds into a time in UTC, and NaN into None."""
     return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
 
 

@@ -33,10 +33,12 @@ class Track:
 
     @property
     def id(self) -> int:
+        """The number that the tracker gave it."""
         return int(self.sequence.rows.tracks[self.rows[0]])
 
     @property
     def frames(self) -> Numbers:
+        """The frames in which it has a box, in rising order."""
         return self.sequence.rows.frames[self.rows]
 
     def add(self, code: Codes, picture: str | None) -> None:

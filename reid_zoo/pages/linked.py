@@ -11,6 +11,7 @@ from reid_zoo.pages.results import MAX_TILES
 
 
 def describe_linking(tracks: Sequence[LinkedTrack]) -> str:
+    """Say in a sentence how many tracks became how many people."""
     people = counted(len({track.person for track in tracks}), "person", "people")
     return f"Linked {counted(len(tracks), 'track')} into {people}."
 

@@ -37,11 +37,14 @@ class Tile:
 
 @dataclass(frozen=True)
 class Ranking:
+    """A query beside its ranked results, as the macro in ranking.html draws it."""
+
     query: Tile
     results: Sequence[Tile]
 
 
 def render(template: str, **context: Any) -> str:
+    """Fill a template of this package, and return the HTML."""
     return _templates.get_template(template).render(context)
 
 
@@ -52,6 +55,7 @@ def write_page(path: StrPath, template: str, **context: Any) -> None:
 
 
 def data_uri(content: bytes, media_type: str) -> str:
+    """Put a file's content into a URL, so that a page needs no other file."""
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 

@@ -31,6 +31,7 @@ class Thresholds:
 
     @classmethod
     def all(cls, threshold: float) -> "Thresholds":
+        """Use one threshold, whatever the cameras."""
         return cls(threshold, threshold, threshold)
 
     def of(self, shared: NDArray[Any]) -> NDArray[Any]:

@@ -29,8 +29,23 @@ _NAMED_COPIES = 20  # so many pictures filed under two people are named; the res
 class Calibration:
     """Thresholds at which a stranger matches anybody in a gallery at most `false_match_rate` of the time.
 
-    `templates` has those of `identify`. The other fields are about the Hamming distance of two images, which
+    `templates` has those of `identify`. The others are for the Hamming distance of two images, which
     `compare` decides by and `search` reports.
+
+    Attributes:
+        source: The data that they were fitted on.
+        false_match_rate: How often a stranger may be taken for anybody.
+        bits: The length of the codes.
+        people: How many people were used.
+        images: How many images were used.
+        cameras: The cameras that the thresholds hold for.
+        measured_false_match_rate: The share of strangers' pairs that match, at the threshold for one pair.
+        measured_miss_rate: The share of one person's pairs that do not match there.
+        measured_up_to: The number of entries beyond which thresholds are extrapolated.
+        gallery_sizes: The numbers of entries that have a threshold.
+        thresholds: The threshold for each of those sizes.
+        miss_rates: For each size, the share of images that match none of their person's other images.
+        templates: The thresholds for pooled templates. A calibration of format 1 has none.
     """
 
     source: str
@@ -39,37 +54,83 @@ class Calibration:
     people: int
     images: int
     cameras: tuple[str, ...]
-    measured_false_match_rate: float  # of pairs of strangers, at the threshold for one pair
-    measured_miss_rate: float  # of pairs of one person's images, likewise
-    measured_up_to: int  # for more entries than this, thresholds are extrapolated
+    measured_false_match_rate: float
+    measured_miss_rate: float
+    measured_up_to: int
     gallery_sizes: tuple[int, ...]
     thresholds: tuple[int, ...]
-    miss_rates: tuple[float, ...]  # of images that match none of their person's other images
-    templates: TemplateCalibration | None = None  # format 1 has none
+    miss_rates: tuple[float, ...]
+    templates: TemplateCalibration | None = None
 
     def threshold(self, entries: int = 1) -> int:
-        """The largest Hamming distance that is a match, for an image against this many; -1 where none is."""
+        """Look up the threshold for one image against a gallery.
+
+        Args:
+            entries: The size of the gallery.
+
+        Returns:
+            The largest Hamming distance that is a match, or -1 if none is.
+        """
         return int(np.floor(at_size(entries, self.thresholds, self.gallery_sizes)))
 
     def miss_rate(self, entries: int = 1) -> float:
+        """Look up what the threshold for a gallery costs.
+
+        Args:
+            entries: The size of the gallery.
+
+        Returns:
+            The share of images that match none of their person's other images.
+        """
         return at_size(entries, self.miss_rates, self.gallery_sizes)
 
     def covers(self, camera: str | None) -> bool:
-        """No threshold carries over to other cameras. Where a camera is not stated, we cannot tell."""
+        """Tell whether the thresholds hold for a camera. They do not carry over to other cameras.
+
+        Args:
+            camera: Its name, or None.
+
+        Returns:
+            False only if both it and the calibration's cameras are known, and it is not among them.
+        """
         return camera is None or not self.cameras or camera_name(camera) in self.cameras
 
     def check_bits(self, bits: int) -> None:
+        """Refuse codes that the thresholds were not fitted to.
+
+        Args:
+            bits: The length of the codes.
+
+        Raises:
+            ReidError: If that is not the calibration's.
+        """
         if bits != self.bits:
             raise ReidError(
                 f"the calibration is for codes of {self.bits} bits, not {bits}; calibrate this model"
             )
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the calibration for JSON.
+
+        Returns:
+            What a model's card holds under "calibration".
+        """
         stored = {name: value for name, value in asdict(self).items() if value is not None}
         return {"format": FORMAT if self.templates else 1, **stored}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Calibration":
+        """Read a stored calibration.
+
+        Args:
+            stored: What `to_dict` returned, in this version or an earlier one.
+
+        Returns:
+            The calibration.
+
+        Raises:
+            ReidError: If it is damaged, or from a later version.
+        """
         try:
             if stored["format"] in (1, FORMAT):
                 values = (stored[name] for name in cls.__dataclass_fields__ if name != "templates")
@@ -83,6 +144,7 @@ class Calibration:
 
 
 def check_rate(false_match_rate: float) -> None:
+    """Refuse a false-match rate that is no fraction, such as 5 for 5%."""
     if not 0 < false_match_rate < 1:
         raise ReidError(f"the false-match rate is a fraction, such as 0.01 for 1%, not {false_match_rate}")
 

@@ -83,10 +83,24 @@ def encode_frame(
     camera: Labels = None,
     xywh: bool = False,
 ) -> Codes:
-    """Encode what lies in each box of a frame. `frame`, `boxes`, `bgr` and `xywh` are as for `crop_boxes`.
+    """Encode what lies in each box of a frame.
+
+    Args:
+        model: The encoder.
+        frame: A path, encoded bytes, a PIL image or a uint8 array.
+        boxes: Rows of left, top, right, bottom in pixels, as for `crop_boxes`.
+        bgr: Whether the frame is an array in OpenCV's channel order.
+        camera: What took the frame. Without it, a file's camera is read from its name.
+        xywh: Whether the rows are left, top, width, height.
 
     Returns:
         A code for each box. That of a box which covers no pixel is all zeros, and resembles nobody.
+
+    Raises:
+        ReidError: If the frame cannot be read, or the boxes are in another form.
+
+    Example:
+        >>> codes = encode_frame(model, frame, [[10, 20, 74, 148]], bgr=True)
     """
     cut = crop_boxes(frame, boxes, bgr, xywh)
     cameras = per_image(find_cameras([frame])[0] if camera is None else camera, len(cut), "camera")
@@ -114,6 +128,9 @@ def encode_track(
 
     Returns:
         Uint8 [1, bits / 8].
+
+    Raises:
+        ReidError: If there is no crop, or one cannot be read.
     """
     images: Any = crops
     if isinstance(crops, list | tuple) and any(crop is None for crop in crops):

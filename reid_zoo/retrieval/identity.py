@@ -21,14 +21,26 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Verification:
-    """Whether two images show one person."""
+    """The answer of `compare`.
+
+    Attributes:
+        distance: How many bits of the two codes differ.
+        bits: The length of the codes.
+        threshold: The largest distance that is a match, or None without a calibration for these cameras.
+        same: Whether the images show one person, or None if there is no threshold.
+    """
 
     distance: int
     bits: int
-    threshold: int | None  # None without a calibration for these cameras, and so is `same`
+    threshold: int | None
     same: bool | None
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the answer for JSON.
+
+        Returns:
+            Its attributes by name.
+        """
         return asdict(self)
 
 
@@ -95,6 +107,9 @@ def compare(
 
     Raises:
         ImageError: If an image cannot be read.
+
+    Example:
+        >>> compare(model, "a.jpg", "b.jpg", calibration=calibrate_on(model, "site")).same
     """
     sources = list_images([first, second], bgr)
     cameras = find_cameras(sources) if camera is None else per_image(camera, 2, "camera")
@@ -122,6 +137,7 @@ def check_threshold(threshold: int | None, bits: int) -> int | None:
 
 
 def why_uncalibrated(calibration: Calibration | None) -> str:
+    """Explain to the user why there is no threshold for their cameras, and how to get one."""
     cause = "there is no calibration"
     if calibration is not None:
         cause = f"the calibration covers only the cameras {', '.join(calibration.cameras)}"

@@ -32,6 +32,13 @@ class File:
 
     A label is given if an argument, a table or a pattern states it, and otherwise it is guessed from names.
     A given label of None is a deliberate "no label"; a guessed one only means that the names say nothing.
+
+    Attributes:
+        path: The file's path.
+        person: Who it shows, or None.
+        camera: What took it, or None.
+        person_given: Whether the person was given.
+        camera_given: Whether the camera was given.
     """
 
     path: str

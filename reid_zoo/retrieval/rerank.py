@@ -19,10 +19,19 @@ MAX_NEIGHBOURS = 200
 
 
 class Reranker:
-    """Re-ranked distances from `query` to `gallery`, or among the queries if there is no gallery.
+    """Gives k-reciprocal distances a few queries at a time, for more than fit into one matrix.
 
     The original distance is the paper's squared Euclidean one: Hamming for codes, 1 - cosine for floats.
-    `original_weight` is the paper's lambda.
+
+    Args:
+        query: Packed codes or floats, with a row for each image.
+        gallery: The same for the images to rank. Without it, the queries are ranked against each other.
+        k1: The size of the reciprocal neighbourhoods.
+        k2: How many neighbours the local query expansion averages.
+        original_weight: The share of the original distance in the result, which is the paper's lambda.
+
+    Raises:
+        ReidError: If the arrays do not fit each other, or a setting is out of range.
     """
 
     def __init__(
@@ -49,7 +58,14 @@ class Reranker:
         self._query_vectors, self._holders = vectors[: self.shape[0]], vectors[first_of_gallery:].tocsc()
 
     def distances(self, rows: slice) -> NDArray[np.float32]:
-        """The final distances of these queries: Jaccard's, mixed with the original."""
+        """Compute some queries' Jaccard distances, mixed with their original ones.
+
+        Args:
+            rows: Which queries.
+
+        Returns:
+            Float32 [rows, gallery].
+        """
         result = distances_between(self._query[rows], self._gallery).astype(np.float32, copy=False)
         result *= self._original_weight / self._farthest[: self.shape[0]][rows, None]
         _add_jaccard(
@@ -61,7 +77,24 @@ class Reranker:
 def rerank(
     query: ArrayLike, gallery: ArrayLike, k1: int = 20, k2: int = 6, original_weight: float = 0.3
 ) -> NDArray[np.float32]:
-    """All re-ranked distances [queries, gallery]. Where that is too large, use `Reranker` row by row."""
+    """Compute all k-reciprocal distances. Where that matrix is too large, use `Reranker`.
+
+    Args:
+        query: Packed codes or floats, with a row for each image.
+        gallery: The same for the images to rank.
+        k1: The size of the reciprocal neighbourhoods.
+        k2: How many neighbours the local query expansion averages.
+        original_weight: The share of the original distance in the result, which is the paper's lambda.
+
+    Returns:
+        Float32 [queries, gallery].
+
+    Raises:
+        ReidError: If the arrays do not fit each other, or a setting is out of range.
+
+    Example:
+        >>> order = rerank(query_codes, gallery_codes).argsort(axis=1)
+    """
     reranker = Reranker(query, gallery, k1, k2, original_weight)
     result = np.empty(reranker.shape, np.float32)
     for rows in blocks(*reranker.shape):

@@ -52,6 +52,7 @@ class TemplateCalibration:
 
     @cached_property
     def means(self) -> Means:
+        """The cameras' mean codes, decoded from their stored form."""
         stored = self.camera_means.items()
         return {
             name: np.frombuffer(base64.b64decode(text), np.int8) * np.float32(1 / 127)
@@ -68,6 +69,7 @@ class TemplateCalibration:
 
 
 def at_size(size: int, values: Sequence[float], sizes: Sequence[int] = GALLERY_SIZES) -> float:
+    """Interpolate values that are given for some gallery sizes, on a logarithmic scale."""
     return float(np.interp(np.log(max(size, 1)), np.log(sizes), values))
 
 

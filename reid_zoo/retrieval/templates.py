@@ -18,6 +18,8 @@ Means = Mapping[str, Embeddings]
 
 
 class Template(NamedTuple):
+    """One person's pooled vector, with the cameras and the number of images that went into it."""
+
     vector: Embeddings  # of unit length
     cameras: frozenset[str]
     images: int

@@ -89,4 +89,5 @@ class Whitening:
         return cls(offsets, soft_whitening(centred, _DAMPED + _DAMPED_PER_PERSON / people))
 
     def apply(self, vectors: Embeddings, cameras: Numbers) -> Embeddings:
+        """Correct vectors for their cameras, whiten them, and scale them to unit length."""
         return normalize((vectors - self.offsets[cameras]) @ self.transform)

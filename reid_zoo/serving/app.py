@@ -40,6 +40,8 @@ def create_app(
     gallery: ServedGallery | None = None,
     writable: bool = False,
 ) -> ASGIApp:
+    """Build the ASGI application, with the gallery's routes if there is a gallery."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with repository.watching():

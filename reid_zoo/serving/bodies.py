@@ -21,6 +21,8 @@ WAIT_SECONDS = 30
 
 
 class Upload(NamedTuple):
+    """An image that a request sent, with its file's name if it came in a form."""
+
     content: bytes
     name: str | None = None
 

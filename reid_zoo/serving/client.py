@@ -40,10 +40,24 @@ class _Served(NamedTuple):
 
 
 class RemoteEncoder(ImageEncoder):
-    """`url` is http://HOST:PORT/v1/models/NAME, with /versions/N or /labels/L to choose a version.
+    """A served model, used like a local one. It has all the methods of `ImageEncoder`.
 
     It keeps to the model that it first found, and never mixes in another's codes. Images are read and
     resized here, as a local model does it, so a bad one never reaches the server. Threads may share it.
+
+    Args:
+        url: `http://HOST:PORT/v1/models/NAME`, with `/versions/N` or `/labels/L` to choose a version.
+        token: The server's bearer token. By default it is read from `REID_ZOO_TOKEN`.
+        batch_size: How many images a request holds.
+        timeout: How many seconds to wait for an answer.
+        retries: How often to try again after a lost connection or a busy server.
+
+    Raises:
+        ReidError: If the URL is malformed, the server cannot be reached, or it has no such model.
+
+    Example:
+        >>> with reid_zoo.RemoteEncoder("http://localhost:8501/v1/models/fusion") as model:
+        ...     codes = model.encode("crops")
     """
 
     def __init__(
@@ -79,27 +93,44 @@ class RemoteEncoder(ImageEncoder):
 
     @property
     def name(self) -> str:
+        """The model's name in the URL."""
         return self._name
 
     @property
     def bits(self) -> int:
+        """The length of the served model's full code."""
         return self._served.bits
 
     @property
     def fingerprint(self) -> str:
+        """The fingerprint of the model that was exported."""
         return self._served.fingerprint
 
     @property
     def input_size(self) -> tuple[int, int]:
+        """The height and width to which images are resized before they are sent."""
         return self._served.input_size
 
     @property
     def version(self) -> int:
+        """The number of the served version that answers."""
         return self._served.version
 
     def embed_each(
         self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
     ) -> Iterator[Embeddings | ImageError]:
+        """Embed images on the server, a batch at a time, without stopping at an unreadable one.
+
+        Args:
+            sources: Paths, encoded bytes, PIL images or uint8 RGB arrays.
+            cameras: The camera of each, or None.
+
+        Yields:
+            In order, each image's embedding as float32 [bits] of unit length, or the reason why it has none.
+
+        Raises:
+            ReidError: If the server cannot be reached, or now serves another model.
+        """
         pending: deque[Future[list[Embeddings | ImageError]]] = deque()
         with ThreadPoolExecutor(_IN_FLIGHT) as pool:
             for start in range(0, len(sources), self._batch_size):
@@ -111,6 +142,7 @@ class RemoteEncoder(ImageEncoder):
                 yield from pending.popleft().result()
 
     def close(self) -> None:
+        """Close the connections to the server, as leaving a `with` block does."""
         self._http.close()
 
     def __enter__(self) -> "RemoteEncoder":

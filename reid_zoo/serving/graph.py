@@ -18,6 +18,7 @@ _NUMBERED_CAMERA = r"^(?i:(?:c|cam(?:era)?[ _-]?)0*(\d{1,4})(?:s\d+)?|0*(\d{1,4}
 
 
 def write_saved_model(model: Encoder, folder: Path) -> None:
+    """Trace every signature of a model, and write them as a SavedModel in float32."""
     network = _float32_network(model)
     pixels = tf.TensorSpec((None, *model.input_size, 3), tf.uint8, "pixels")
     # Traced once each, and shared by all signatures.
@@ -87,6 +88,7 @@ def _correct(model: Encoder, output: Tensor, cameras: Tensor | None) -> Tensor:
 
 
 def camera_names(labels: Tensor) -> Tensor:
+    """Do to a tensor of strings what `camera_name` does to one."""
     return tf.strings.regex_replace(tf.strings.strip(labels), _NUMBERED_CAMERA, r"c\1\2")
 
 

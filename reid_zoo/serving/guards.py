@@ -25,6 +25,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_token(token: str | None) -> None:
+    """Refuse a token that is easy to guess, or that a header cannot carry."""
     if token is not None and not _TOKEN.fullmatch(token):
         raise ReidError("a token needs 16 or more ASCII characters and no spaces; try `openssl rand -hex 16`")
 

@@ -35,28 +35,34 @@ class ImageBytes:
         return tf.reduce_sum(digits * tf.where(big_endian, weights[::-1], weights), axis=-1)
 
     def has(self, text: bytes, at: Tensor = 0) -> Tensor:
+        """Tell whether these bytes stand at this position."""
         start = tf.minimum(tf.cast(at, tf.int64), self.length)
         return tf.strings.substr(self.content, start, tf.constant(len(text), tf.int64)) == text
 
     def contains(self, pattern: str) -> Tensor:
+        """Tell whether a regular expression matches anywhere in the file."""
         return tf.strings.regex_full_match(self.content, rf"\C*({pattern})\C*")
 
 
 def jpeg_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
+    """Read the height and width from a JPEG's frame header."""
     shape = tf.image.extract_jpeg_shape(file.content, tf.int64)
     return shape[0], shape[1]
 
 
 def png_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
+    """Read the height and width from a PNG's IHDR chunk."""
     return file.number(20, 4), file.number(16, 4)
 
 
 def bmp_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
+    """Read the height and width from a BMP's info header."""
     height = file.number(22, 4, False)  # negative where the top row comes first
     return tf.minimum(height, 2**32 - height), file.number(18, 4, False)
 
 
 def webp_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
+    """Read the height and width from a lossy, lossless or extended WebP's first chunk."""
     packed = file.number(21, 4, False)
     lossy = file.number([28, 26], 2, False) % 2**14
     lossless = tf.stack([packed // 2**14, packed]) % 2**14 + 1
@@ -66,6 +72,8 @@ def webp_size(file: ImageBytes) -> tuple[Tensor, Tensor]:
 
 
 def jpeg_orientation(file: ImageBytes) -> Tensor:
+    """Find the EXIF orientation among the segments ahead of a JPEG's pixels."""
+
     def following(at: Tensor) -> Tensor:
         marker = file.number(at, 2)
         is_padding = (marker <= 0xFF00) | (marker == 0xFFFF)
@@ -78,12 +86,15 @@ def jpeg_orientation(file: ImageBytes) -> Tensor:
 
 
 def png_orientation(file: ImageBytes) -> Tensor:
+    """Find the EXIF orientation in a PNG's eXIf chunk."""
     return _orientation(
         file, 8, lambda at: at + 12 + file.number(at, 4), lambda at: file.has(b"eXIf", at + 4), 8
     )
 
 
 def webp_orientation(file: ImageBytes) -> Tensor:
+    """Find the orientation in a WebP's EXIF chunk."""
+
     def following(at: Tensor) -> Tensor:
         size = file.number(at + 4, 4, False)
         return at + 8 + size + size % 2

@@ -23,11 +23,13 @@ def list_versions(folder: Path) -> dict[int, Path]:
 
 
 def file_sizes(version: Path) -> dict[str, int]:
+    """Measure every file below a version, by its relative path."""
     files = sorted(path for path in version.rglob("*") if path.is_file())
     return {path.relative_to(version).as_posix(): path.stat().st_size for path in files}
 
 
 def write_manifest(version: Path, fingerprint: str, signature_defs: dict[str, Any]) -> None:
+    """Record a version's files and signatures. It comes last, since it vouches for the rest."""
     manifest = {"format": FORMAT, "fingerprint": fingerprint, "files": file_sizes(version)}
     (version / MANIFEST).write_text(json.dumps({**manifest, "signature_def": signature_defs}))
 

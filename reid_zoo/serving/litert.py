@@ -16,6 +16,8 @@ from reid_zoo.zoo.registry import load
 
 
 class LiteRtRunner:
+    """A `Runner` that needs no TensorFlow, and whose images share the server's queue."""
+
     def __init__(self, version: Path) -> None:
         self._model = QueuedEncoder(load(version / MODEL).on_cpu())
 

@@ -9,6 +9,8 @@ from reid_zoo.errors import ReidError
 
 
 class Metrics:
+    """One server's counters, in a registry of their own, so that a process can have several servers."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -20,10 +22,13 @@ class Metrics:
         )
 
     def observe(self, method: str, route: str, status: int, seconds: float) -> None:
+        """Count one answered request and the time that it took."""
         self._requests.labels(method, route, status).inc()
         self._seconds.labels(method, route).observe(seconds)
 
     def watch_gallery(self, count_entries: Callable[[], int]) -> None:
+        """Add a gauge that counts the entries whenever the metrics are read."""
+
         def entries() -> float:
             try:
                 return count_entries()
@@ -33,4 +38,5 @@ class Metrics:
         Gauge("reid_zoo_gallery_entries", "Entries held.", registry=self._registry).set_function(entries)
 
     def text(self) -> bytes:
+        """Write all metrics in Prometheus's text format."""
         return generate_latest(self._registry)

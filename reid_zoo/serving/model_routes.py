@@ -24,6 +24,7 @@ _parsing = threading.Lock()  # text can take eight times its size while it is pa
 
 
 async def answer(request: Request) -> Response:
+    """Reply to a request below /v1/ with a prediction, a model's status or its metadata."""
     repository: Repository = request.app.state.repository
     name, number, wants_metadata = _read_path(request)
     if request.method == "POST":

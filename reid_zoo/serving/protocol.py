@@ -28,13 +28,14 @@ class HttpError(ReidError):
         self.status = status
 
 
-class Prediction(NamedTuple):
+class _Prediction(NamedTuple):
     signature: str
     inputs: Tensors
     by_row: bool  # `instances` rather than `inputs`; the reply takes the same form
 
 
-def read_request(body: bytes, signature_defs: Mapping[str, Any]) -> Prediction:
+def read_request(body: bytes, signature_defs: Mapping[str, Any]) -> _Prediction:
+    """Parse a predict request's body, and check its inputs against their signature."""
     request = _parse(body, signature_defs["encode_pixels"]["inputs"]["pixels"])
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise ReidError("the request must be a JSON object with exactly one of 'instances' and 'inputs'")
@@ -47,7 +48,7 @@ def read_request(body: bytes, signature_defs: Mapping[str, Any]) -> Prediction:
     inputs = {name: _tensor(name, columns[name], spec) for name, spec in specs.items()}
     if len({len(tensor) for tensor in inputs.values()}) > 1:
         raise ReidError(f"{' and '.join(specs)} must have the same number of values")
-    return Prediction(signature, inputs, by_row)
+    return _Prediction(signature, inputs, by_row)
 
 
 def write_reply(outputs: Tensors, by_row: bool) -> bytes:
@@ -62,6 +63,7 @@ def write_reply(outputs: Tensors, by_row: bool) -> bytes:
 
 
 def b64(content: bytes) -> dict[str, str]:
+    """Wrap bytes as TensorFlow Serving's JSON carries them."""
     return {"b64": base64.b64encode(content).decode()}
 
 

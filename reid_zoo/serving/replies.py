@@ -38,6 +38,7 @@ class Reply(JSONResponse):
 
 
 def refusal(error: Exception) -> Reply:
+    """Turn an error into a JSON reply with the status that suits it."""
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
     message, headers = str(error), None
     if isinstance(error, HttpError):

@@ -49,6 +49,7 @@ class Version:
     failed_files: dict[str, int] | None = None  # it is tried again once these change
 
     def status(self) -> dict[str, Any]:
+        """Describe the version as TensorFlow Serving's status API does."""
         state, code = ("AVAILABLE", "OK") if self.runner else ("END", "UNKNOWN")
         status = {"error_code": code, "error_message": self.error}
         return {"version": str(self.number), "state": state, "status": status}
@@ -71,12 +72,14 @@ class Repository:
         return found
 
     def loaded(self, name: str, number: int | None = None) -> tuple[Version, Runner]:
+        """Find the version asked for, or else the newest one that runs."""
         for version in self.versions(name, number):
             if version.runner:
                 return version, version.runner
         raise _not_found(name, number)
 
     def refresh(self) -> None:
+        """Load the versions that have appeared, and drop those that are gone or too old."""
         folders = [self._base] if _is_model(self._base) else sorted(filter(_is_model, self._base.glob("*")))
         for folder in folders:
             self.models = {**self.models, folder.name: self._newest(folder)}
@@ -84,6 +87,7 @@ class Repository:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Refresh on a thread of its own for as long as the block lasts."""
         stop = threading.Event()
 
         def watch() -> None:

@@ -14,7 +14,7 @@ _CAMERA = "The camera that took the image, for a model that is adapted to it. It
 _AFTER = "The `next` of the page before."
 
 
-class Seen(BaseModel):
+class _SightingFilters(BaseModel):
     in_camera: list[str] = Field([], description="Only entries from these cameras.")
     since: str | None = Field(None, description=f"Only entries from this time on. {_TIME}")
     until: str | None = Field(None, description=f"Only entries before this time. {_TIME}")
@@ -24,7 +24,9 @@ class Seen(BaseModel):
         return {"cameras": self.in_camera or None, "since": self.since, "until": self.until}
 
 
-class Filters(Seen):
+class Filters(_SightingFilters):
+    """These parameters choose entries by camera, time and person."""
+
     person: list[str] = Field([], description="Only entries of these people.")
 
     def filters(self) -> dict[str, Any]:
@@ -32,20 +34,27 @@ class Filters(Seen):
 
 
 class SimilarQuery(Filters):
+    """These parameters steer a search by an entry's stored code."""
+
     k: int = Field(10, ge=1, le=MAX_K, description="How many matches to find.")
     per_person: bool = Field(False, description="Only each person's best entry.")
     fair: bool = Field(True, description="False ranks by distance alone, whatever the camera.")
     exact: bool = Field(True, description="False rescores a shortlist, which can miss a neighbour.")
 
     def options(self) -> dict[str, Any]:
+        """Give the parameters as the keywords of `Gallery.search`."""
         return self.filters() | self.model_dump(include={"k", "per_person", "fair", "exact"})
 
 
 class SearchQuery(SimilarQuery):
+    """These parameters steer a search by an image."""
+
     camera: str | None = Field(None, description=_CAMERA)
 
 
 class IdentifyQuery(BaseModel):
+    """These parameters say how to decide who an image shows, and whether to add it."""
+
     camera: str | None = Field(None, description="The camera that took the images.")
     enrol: bool = Field(False, description="Add a stranger under a new name. Needs --writable.")
     update: bool | None = Field(
@@ -56,43 +65,59 @@ class IdentifyQuery(BaseModel):
 
 
 class AddQuery(BaseModel):
+    """These parameters label the images that are added."""
+
     person: list[str] = Field([], description="Who they show: one for all the images, or one for each.")
     camera: list[str] = Field([], description="What took them, likewise.")
     time: list[str] = Field([], description=f"When they were taken, likewise. {_TIME}")
     source: list[str] = Field([], description="Any text, likewise. By default a form's file name.")
 
 
-class PageQuery(BaseModel):
+class _PageQuery(BaseModel):
     limit: int = Field(100, ge=1, le=MAX_PAGE, description="The most to return.")
 
 
-class EntriesQuery(PageQuery, Filters):
+class EntriesQuery(_PageQuery, Filters):
+    """These parameters choose a page of entries."""
+
     after: int = Field(0, ge=0, le=MAX_ID, description=_AFTER)
 
 
-class SightingsQuery(PageQuery, Seen):
+class SightingsQuery(_PageQuery, _SightingFilters):
+    """These parameters choose a page of one person's entries."""
+
     after: int = Field(0, ge=0, le=MAX_ID, description=_AFTER)
 
 
-class PeopleQuery(PageQuery):
+class PeopleQuery(_PageQuery):
+    """These parameters choose a page of people."""
+
     after: str = Field("", description=_AFTER)
 
 
 class Relabelling(BaseModel):
+    """This body gives entries another person."""
+
     model_config = ConfigDict(extra="forbid")
 
     person: str | None = Field(pattern=r"\S", description="The new name, or null for none.")
 
 
 class Error(BaseModel):
+    """This reply says why a request was refused."""
+
     error: str
 
 
 class Health(BaseModel):
+    """This reply says that the server can answer."""
+
     status: Literal["ok"]
 
 
 class Summary(BaseModel):
+    """This reply describes the served gallery."""
+
     name: str
     model: str
     bits: int
@@ -105,34 +130,48 @@ class Summary(BaseModel):
 
 
 class Matches(BaseModel):
+    """This reply lists the nearest entries, best first, with the length of their codes."""
+
     bits: int
     matches: list[Match]
 
 
 class Added(BaseModel):
+    """This reply gives the ids of the new entries, in the order of the images."""
+
     ids: list[int]
 
 
 class Entries(BaseModel):
+    """This reply is one page of entries."""
+
     entries: list[Entry]
     next: int | None = Field(description="Pass it as `after` for the next page. The last page has null.")
 
 
 class Person(BaseModel):
+    """This is a person's name with their number of entries."""
+
     name: str
     entries: int
 
 
 class People(BaseModel):
+    """This reply is one page of people."""
+
     people: list[Person]
     next: str | None = Field(description="Pass it as `after` for the next page. The last page has null.")
 
 
 class Relabelled(BaseModel):
+    """This reply counts the entries that got the new name."""
+
     relabelled: int
 
 
 class Erased(BaseModel):
+    """This reply counts the entries that were erased."""
+
     erased: int
 
 

@@ -29,6 +29,7 @@ class ServedGallery:
         self._gallery = self._open()
 
     def current(self) -> Gallery:
+        """Give the gallery, which is opened again if it has been re-encoded."""
         with self._opening:
             with suppress(ReidError):  # a new model of which the gallery has no copy
                 if isinstance(self._gallery.model, QueuedEncoder):

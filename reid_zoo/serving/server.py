@@ -32,6 +32,9 @@ class LocalServer:
 
     Raises:
         ReidError: If the settings do not fit, there is no such folder or gallery, or the port is taken.
+
+    Example:
+        >>> LocalServer(gallery="site.gallery", port=8501).run()
     """
 
     def __init__(
@@ -79,6 +82,7 @@ class LocalServer:
 
     @property
     def model_urls(self) -> list[str]:
+        """The URL of each model being served, which `RemoteEncoder` takes."""
         return [f"{self.url}/v1/models/{name}" for name in self._repository.models]
 
     def run(self) -> None:
@@ -87,6 +91,7 @@ class LocalServer:
             self._server.run([self._socket])
 
     def stop(self) -> None:
+        """Make `run` return. It may be called from any thread, and does not wait."""
         self._server.should_exit = True
 
 

@@ -29,6 +29,8 @@ tf.get_logger().addFilter(_is_no_loader_notice)
 
 
 class SessionRunner:
+    """A `Runner` that executes the SavedModel's own graph, and so needs TensorFlow."""
+
     def __init__(self, version: Path, use_gpu: bool = True) -> None:
         config = tf.compat.v1.ConfigProto(
             allow_soft_placement=True, device_count=None if use_gpu else {"GPU": 0}

@@ -9,6 +9,8 @@ DEFAULT = "serving_default"
 
 
 class Signature(NamedTuple):
+    """The names of the tensors that one endpoint takes and gives."""
+
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
@@ -29,6 +31,8 @@ Tensors = Mapping[str, NDArray[Any]]
 
 
 class Runner(Protocol):
+    """Answers the signatures of one loaded version."""
+
     def run(self, signature: str, inputs: Tensors) -> Tensors:
         """All outputs of a signature. Inputs that it cannot use raise a `ReidError`."""
 

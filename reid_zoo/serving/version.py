@@ -19,6 +19,7 @@ _WARMUP_IMAGES = 2
 
 
 def write_version(model: Encoder, version: Path) -> None:
+    """Write a version's folder, and refuse it unless every signature answers as the model does."""
     write_saved_model(model, version)
     if unservable := unservable_ops(version):
         raise ReidError(

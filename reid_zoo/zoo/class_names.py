@@ -66,6 +66,7 @@ def require_allowed(name: str) -> None:
 
 
 def foreign_class(name: str) -> ReidError:
+    """Make the error for a class that a saved model may not hold."""
     return ReidError(
         f"the model uses {name}, which saved models may not hold, because loading one must never run "
         "foreign code; build it from Keras's standard layers and keras.ops"

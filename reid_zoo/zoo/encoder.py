@@ -21,7 +21,21 @@ if TYPE_CHECKING:
 
 
 class Encoder(ImageEncoder):
-    """Immutable, and safe to share between threads. Get one from `load` or `from_keras`."""
+    """A trained model that runs on this machine. It is immutable, and threads may share it.
+
+    Get one from `load` or `from_keras`. Its methods `encode` and `embed` are those of `ImageEncoder`.
+
+    Args:
+        files: The content of a saved model's files, by name.
+        origin: What error messages call them.
+
+    Raises:
+        ReidError: If the files are damaged, or from a later version.
+
+    Example:
+        >>> model = reid_zoo.load("fusion")
+        >>> codes = model.encode("crops")
+    """
 
     def __init__(self, files: Mapping[str, bytes], origin: str = "the model") -> None:
         self.stored = storage.StoredModel(files, origin)
@@ -77,14 +91,17 @@ class Encoder(ImageEncoder):
 
     @property
     def name(self) -> str:
+        """The name on the model's card."""
         return self.stored.name
 
     @property
     def bits(self) -> int:
+        """The length of the full code, which is also that of an embedding."""
         return self.stored.bits
 
     @property
     def fingerprint(self) -> str:
+        """The SHA-256 of the config and the weights. Codes can be compared only where it is equal."""
         return self.stored.fingerprint
 
     @property
@@ -118,15 +135,39 @@ class Encoder(ImageEncoder):
     def embed_each(
         self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
     ) -> Iterator[Embeddings | ImageError]:
+        """Embed images on this machine, with each camera's correction, without stopping at an unreadable one.
+
+        Args:
+            sources: Paths, encoded bytes, PIL images or uint8 RGB arrays.
+            cameras: The camera of each, or None.
+
+        Yields:
+            In order, each image's embedding as float32 [bits] of unit length, or the reason why it has none.
+        """
         for output, camera in zip(self.outputs(sources), cameras, strict=True):
             yield output if isinstance(output, ImageError) else self.embedding_of(output, camera)
 
     def embedding_of(self, output: Embeddings, camera: str | None) -> Embeddings:
-        """From the network's output for one image."""
+        """Correct the network's output for its camera, and scale it to unit length.
+
+        Args:
+            output: One of `outputs`.
+            camera: What took the image, or None.
+
+        Returns:
+            The embedding, as float32 [bits].
+        """
         return normalize(self.site.apply(output, camera) if self.site else output)
 
     def outputs(self, sources: Sequence[ImageSource]) -> Iterator[Output]:
-        """In order, the network's output [bits] for each image, before `site`, or the reason it has none."""
+        """Run only the network, without the corrections in `site`.
+
+        Args:
+            sources: Paths, encoded bytes, PIL images or uint8 RGB arrays.
+
+        Yields:
+            In order, each image's output as float32 [bits], or the reason why it has none.
+        """
         if not sources:
             return
         with self._engine_lock:
@@ -134,7 +175,14 @@ class Encoder(ImageEncoder):
         yield from engine.run(sources)
 
     def to_keras(self) -> "keras.Model":
-        """A fresh functional model, uint8 RGB in. It leaves out `site`, which applies to its output."""
+        """Build the network in Keras, to inspect, change or train it.
+
+        Returns:
+            A fresh functional model that takes uint8 RGB. It leaves out `site`, which applies to its output.
+
+        Raises:
+            ReidError: If the model was imported from ONNX.
+        """
         if self.stored.is_imported:
             raise ReidError(
                 f"{self.name} was imported from ONNX, so it has no Keras network to train or change; "
@@ -149,28 +197,58 @@ class Encoder(ImageEncoder):
         )
 
     def on_cpu(self) -> "Encoder":
-        """The same model on the int8 engine, whatever GPU there is and whatever REID_ZOO_ENGINE says."""
+        """Choose the int8 engine, whatever GPU there is and whatever `REID_ZOO_ENGINE` says.
+
+        Returns:
+            The same model, with the same fingerprint.
+        """
         model = Encoder(self.stored.files)
         model.engine_name = "litert"
         return model
 
     def with_site(self, site: SiteCorrection | None, card: Mapping[str, Any]) -> "Encoder":
-        """The same network with these corrections in place of its own, a new fingerprint and a new card."""
+        """Replace the corrections for cameras.
+
+        Args:
+            site: The new corrections, or None for none.
+            card: The new card. Its `name` defaults to this model's.
+
+        Returns:
+            A model with the same network and a new fingerprint.
+        """
         config = {key: value for key, value in self.stored.config.items() if key != "cameras"}
         arrays = {key: x for key, x in self.stored.stored_arrays().items() if key not in (OFFSETS, SCALES)}
         return Encoder(_pack(config, arrays, {"name": self.name, **card}, site))
 
     def with_card(self, **entries: Any) -> "Encoder":
-        """The same model, with the same fingerprint, and these entries added to its card."""
+        """Add entries to the card, or replace them.
+
+        Args:
+            **entries: Values that JSON can hold, such as `calibration=calibration.to_dict()`.
+
+        Returns:
+            The same model, with the same fingerprint and the new card.
+        """
         card = {**self.stored.card, **entries, "fingerprint": self.fingerprint}
         return Encoder({**self.stored.files, storage.CARD: storage.pack_card(card)})
 
     def files(self) -> dict[str, bytes]:
-        """What `save` writes, by file name."""
+        """Get the saved model without writing it.
+
+        Returns:
+            What `save` writes, by file name.
+        """
         return dict(self.stored.files)
 
     def save(self, folder: StrPath) -> None:
-        """Write a folder that `load` reads. It appears whole, and never replaces another model."""
+        """Write a folder that `load` reads. It appears whole, and never replaces another model.
+
+        Args:
+            folder: A new or empty folder.
+
+        Raises:
+            ReidError: If the folder holds something.
+        """
         require_unused(Path(folder))
         with staged(folder) as staging:
             staging.mkdir()

@@ -37,22 +37,35 @@ def per_image(labels: Labels, count: int, what: str) -> list[str | None]:
 
 
 class ImageEncoder(ABC):
-    """Turns images into unit-length embeddings, whose signs are the code."""
+    """Turns images into unit-length embeddings, whose signs are the code.
+
+    To use a model of your own, subclass this with `name`, `bits`, `fingerprint` and `embed_each`. The signs
+    must vary between images, so take the mean feature off. `encode` raises `ReidError` if they do not.
+
+    Example:
+        >>> class Mine(reid_zoo.ImageEncoder):
+        ...     name, bits, fingerprint = "mine", 512, "mine-v1"
+        ...
+        ...     def embed_each(self, sources, cameras):
+        ...         return (normalize(my_network(source) - mean_feature) for source in sources)
+    """
 
     _first_embeddings: tuple[Embeddings, ...] | None = ()  # None once the codes are known to differ
 
     @property
     @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What messages and reports call the model."""
 
     @property
     @abstractmethod
-    def bits(self) -> int: ...
+    def bits(self) -> int:
+        """The length of an embedding and of the full code, which is a multiple of 8."""
 
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """Codes can be compared only where this is equal."""
+        """A text that changes whenever the codes would. Codes can be compared only where it is equal."""
 
     @cached_property  # so that a subclass may simply assign it
     def card(self) -> dict[str, Any]:
@@ -63,7 +76,15 @@ class ImageEncoder(ABC):
     def embed_each(
         self, sources: Sequence[ImageSource], cameras: Sequence[str | None]
     ) -> Iterator[Embeddings | ImageError]:
-        """In order and in bounded memory, each image's embedding [bits] or the reason it has none."""
+        """Embed images one by one, in bounded memory. An `ImageError` is yielded, and never raised.
+
+        Args:
+            sources: Paths, encoded bytes, PIL images or uint8 RGB arrays.
+            cameras: The camera of each, or None.
+
+        Yields:
+            In order, each image's embedding as float32 [bits] of unit length, or the reason why it has none.
+        """
 
     def encode_each(
         self, sources: Sequence[ImageSource], cameras: Sequence[str | None]

@@ -29,6 +29,7 @@ class Preprocessing:
     std: tuple[float, ...]
 
     def apply(self, pixels: Pixels) -> NDArray[Any]:
+        """Scale and arrange one image [height, width, 3] as the embedder expects it."""
         mean, std = np.array([self.mean, self.std], np.float32)
         values = (pixels * np.float32(self.max_value / 255) - mean) / std
         values = values[..., ::-1] if self.channels == "bgr" else values
@@ -36,6 +37,7 @@ class Preprocessing:
 
 
 def require_onnx() -> None:
+    """Say how to install the `onnx` extra if it is missing."""
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise ReidError("ONNX models need an extra; install it: pip install 'reid-zoo[onnx]'")
 

@@ -69,6 +69,7 @@ def fingerprint(files: Mapping[str, bytes]) -> str:
 
 
 def pack(config: dict[str, Any], arrays: Arrays, card: dict[str, Any]) -> dict[str, bytes]:
+    """Make a saved model's three files, with the fingerprint of the first two on the card."""
     files = {
         CONFIG: json.dumps({"format": FORMAT, **config}, separators=(",", ":")).encode(),
         WEIGHTS: pack_arrays(arrays),
@@ -126,6 +127,7 @@ def quantize(arrays: Arrays) -> Arrays:
 
 
 def dequantize(stored: Arrays) -> Arrays:
+    """Turn int8 kernels back into float32, and drop their output scales."""
     arrays = {name: array for name, array in stored.items() if not name.endswith(SCALE)}
     for name, array in arrays.items():
         if array.dtype == np.int8:

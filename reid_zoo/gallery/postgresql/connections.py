@@ -43,6 +43,8 @@ _CAUSES = {  # by SQLSTATE
 
 
 class Connections:
+    """A pool of connections for each process, which turns psycopg's errors into `StoreError`."""
+
     def __init__(self, address: Address, timeout: float) -> None:
         self._address, self._timeout = address, timeout
         self._pools: _Pools = {}
@@ -77,6 +79,7 @@ class Connections:
             yield db
 
     def close_idle(self) -> None:
+        """Close the connections that no thread is using. Others are made when they are needed."""
         _close_idle(self._pools)
 
     def _pool(self) -> LifoQueue[Connection | None]:

@@ -28,6 +28,8 @@ _OLDEST_PGVECTOR = [0, 8]  # the first with iterative scans
 
 
 class PostgreSQLStore(Store):
+    """Keeps a gallery in one schema of a database, and searches it inside the server."""
+
     location: Address
 
     def __init__(self, url: str, timeout: float) -> None:

@@ -10,6 +10,8 @@ from reid_zoo.gallery.store import decode_text, encode_text
 
 
 class Names:
+    """Reads and changes the table of people or that of cameras, within one transaction."""
+
     def __init__(self, db: Connection, table: str) -> None:
         self._db, self._table = db, table
 
@@ -44,6 +46,7 @@ class Names:
         return {decode_text(name): entries for name, entries in found}
 
     def count(self) -> int:
+        """Count the names that have entries."""
         return int(next(self._db.execute(f"SELECT count(*) FROM {self._table}"))[0])
 
     def acquire(self, labels: Sequence[str | None]) -> list[int]:

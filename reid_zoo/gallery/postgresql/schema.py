@@ -55,12 +55,15 @@ CODE_BYTES = "substring(varbit_send(code) FROM 5)"  # the first four bytes give 
 
 
 def as_bit_string(code: bytes) -> str:
+    """Write a code in the hexadecimal text that PostgreSQL reads as `bit varying`."""
     return f"x{code.hex()}"
 
 
 def as_binary_bit_string(code: bytes) -> bytes:
+    """Write a code for a binary COPY, which wants its length in bits first."""
     return (8 * len(code)).to_bytes(4) + code
 
 
 def stack_codes(codes: Sequence[bytes], bits: int) -> Codes:
+    """Join codes that were read as bytes into one array [N, bits / 8]."""
     return np.frombuffer(b"".join(codes), np.uint8).reshape(len(codes), bits // 8)

@@ -56,11 +56,14 @@ class Sample(NamedTuple):
 
 
 class Pgvector(NamedTuple):
+    """Says where the extension is, and whether the gallery has a valid HNSW index."""
+
     schema: str  # where the extension is installed, which is kept off the search path
     has_index: bool
 
 
 def find_pgvector(db: Connection) -> Pgvector:
+    """Ask the server's catalogue about the extension and the index."""
     query = f"""
         SELECT extnamespace::regnamespace::text,
             EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass('{INDEX}') AND indisvalid)
@@ -113,6 +116,7 @@ class Search:
         self._longest_shortlist = self._worth_listing() if self.pgvector.has_index and not exact else 0
 
     def run(self, codes: Codes, k: int, per_person: bool) -> list[Ranked]:
+        """Rank the entries for each code, with one statement for each query and depth."""
         ranking = self._sample.ranking if self._sample else FairRanking()
         return rank(self._nearest, ranking, codes, k, per_person, self._size)
 

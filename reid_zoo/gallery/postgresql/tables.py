@@ -49,11 +49,14 @@ class Memory:
 
 
 class Tables(Transaction):
+    """Implements `Transaction` in SQL, with a row for each entry."""
+
     def __init__(self, db: Connection, memory: Memory) -> None:
         self._db, self._memory = db, memory
         self._people, self._cameras = Names(db, "people"), Names(db, "cameras")
 
     def create(self) -> None:
+        """Make the tables of an empty gallery in the current schema."""
         self._db.execute(schema.CREATE)
         self.set_meta(format=schema.FORMAT)
         self.start_empty()

@@ -35,17 +35,21 @@ _BATCH = 1 << 16  # records in memory at once
 
 
 class Tables(Transaction):
+    """Implements `Transaction` on a file in which many entries are packed into each row."""
+
     def __init__(self, db: sqlite3.Connection, searcher: Searcher) -> None:
         self._db, self._searcher = db, searcher
         self._chunks, self._names = Chunks(db), Names(db)
         self._details, self._crops = PackedTable(db, "details", pages=1), PackedTable(db, "crops", pages=8)
 
     def create(self) -> None:
+        """Make all the tables of an empty gallery."""
         self._db.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, json TEXT NOT NULL)")
         self._db.execute("CREATE TABLE model (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
         self.create_entry_tables()
 
     def create_entry_tables(self, last_id: int = 0) -> None:
+        """Make the tables that a migration replaces. New ids will follow `last_id`."""
         for table in (self._names, self._chunks, self._details, self._crops):
             table.create()
         self._db.execute(
