@@ -50,6 +50,7 @@ def search_crops(
     k: int,
     pooling: str | None,
     on_error: OnError | None,
+    /,  # since a filter is called `cameras` too
     **options: Any,
 ) -> list[list[Match]]:
     """Encode the crops and search for each, or with `pooling` for all of them as one query."""

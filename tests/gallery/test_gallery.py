@@ -305,3 +305,9 @@ def test_exports_open_in_numpy_faiss_and_csv(gallery, tmp_path, size):
     ]
     peer = faiss.read_index_binary(str(paths[3]))
     assert peer.search(codes[-1:], 1)[1].item() == (size + 1 if size else -1)
+
+
+def test_a_querys_camera_and_a_filter_on_cameras_go_together(tiny_model, tmp_path):
+    gallery, crop = Gallery(tmp_path / "g", tiny_model), np.zeros((8, 4, 3), np.uint8)
+    gallery.add([crop, crop], camera=["c1", "c2"])
+    assert [match.camera for match in gallery.search(crop, camera="c1", cameras="c2")[0]] == ["c2"]
