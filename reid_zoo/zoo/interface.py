@@ -186,7 +186,10 @@ def readable_results(
     """Collect the readable images' results by position, and report the others. It raises if none is left."""
     found, errors = {}, {}
     for position, result in enumerate(track(results, "encoding", total=count, unit="image")):
-        (errors if isinstance(result, ImageError) else found)[position] = result
+        if isinstance(result, ImageError):
+            errors[position] = result
+        else:
+            found[position] = result
     if errors and not found:
         raise errors[0]
     for position, error in errors.items():
