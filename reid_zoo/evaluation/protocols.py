@@ -175,7 +175,7 @@ def score_across(
     Raises:
         ReidError: If the arrays do not fit each other, or nobody is seen under two cameras.
     """
-    views = _Views.of(features, people, cameras, query, rerank)
+    views = _Views(features, people, cameras, query, rerank)
     return views.score(np.arange(len(views.features)))
 
 
@@ -208,7 +208,7 @@ def score_classic(
     Raises:
         ReidError: If there are no test sets, or nobody in one of them is seen under two cameras.
     """
-    views = _Views.of(features, people, cameras, query, rerank)
+    views = _Views(features, people, cameras, query, rerank)
     if not len(test_sets):
         raise ReidError("there are no sets of test people to score")
     names = texts(people, len(views.features), "people")
@@ -222,24 +222,14 @@ def score_classic(
     return MeanScores(tuple(runs))
 
 
-@dataclass(frozen=True)
 class _Views:
     """Images that query each other from camera to camera."""
 
-    query: NDArray[Any]
-    features: NDArray[Any]
-    query_people: Numbers
-    people: Numbers
-    cameras: Numbers
-    rerank: bool
-
-    @classmethod
-    def of(cls, features: ArrayLike, people: Any, cameras: Any, query: Any, rerank: bool) -> "_Views":
-        query, features = checked(features) * 2 if query is None else checked(query, features)
-        labels = LabelIndices.of((len(query), len(features)), people, people, cameras, cameras)
-        return cls(
-            query, features, labels.query_people, labels.gallery_people, labels.gallery_cameras, rerank
-        )
+    def __init__(self, features: ArrayLike, people: Any, cameras: Any, query: Any, rerank: bool) -> None:
+        self.query, self.features = checked(features) * 2 if query is None else checked(query, features)
+        labels = LabelIndices.of((len(self.query), len(self.features)), people, people, cameras, cameras)
+        self.query_people, self.people = labels.query_people, labels.gallery_people
+        self.cameras, self.rerank = labels.gallery_cameras, rerank
 
     def score(self, rows: Numbers, random: np.random.Generator | None = None) -> Scores:
         """With `random`, each gallery is cut down to one image a person."""
@@ -253,13 +243,10 @@ class _Views:
                 gallery = random.permutation(gallery)
                 gallery = np.sort(gallery[np.unique(self.people[gallery], return_index=True)[1]])
             if np.isin(self.people[queries], self.people[gallery]).any():
-                sides = (
-                    self.query[queries],
-                    self.features[gallery],
-                    self.people[queries],
-                    self.people[gallery],
+                sides, people = (self.query[queries], self.features[gallery]), self.people
+                parts.append(
+                    Comparison.of(*sides, people[queries], people[gallery], rerank=self.rerank).scores()
                 )
-                parts.append(Comparison.of(*sides, rerank=self.rerank).scores())
         if not parts:
             raise ReidError(
                 "scoring across cameras needs people who are seen under two cameras; there are none"
