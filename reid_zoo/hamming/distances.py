@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from reid_zoo.codes import Codes
 from reid_zoo.errors import ReidError
+from reid_zoo.hamming.native import run_kernel
 
 Neighbours = tuple[NDArray[np.int32], NDArray[np.int64]]
 
 MAX_BITS = 1 << 16
 MAX_WEIGHT = 1 << 12
 
-# Loading numba takes about a second, which comparing fewer words than this would not repay.
-_WORTH_COMPILING = 1 << 20
+_WORTH_A_KERNEL = 1 << 20  # NumPy compares fewer words than this sooner than a kernel loads
 
 
 class Weights(NamedTuple):
@@ -24,6 +24,7 @@ class Weights(NamedTuple):
     factors: NDArray[np.int64]  # [queries, groups], from 1 to MAX_WEIGHT
 
     def of_queries(self, queries: Any) -> "Weights":
+        """The weights of the queries at this index or slice."""
         return Weights(self.groups, self.factors[queries])
 
     def at(self, ids: Any) -> NDArray[np.int64]:
@@ -34,10 +35,12 @@ class Weights(NamedTuple):
 
 
 def no_weights(queries: int) -> Weights:
+    """Weights that leave the order of so many queries' results as it is."""
     return Weights(np.empty(0, np.int32), np.ones((queries, 1), np.int64))
 
 
 def check_count(value: int, name: str) -> int:
+    """The value as an int. Raises a `ReidError` with this name unless it is a whole number above 0."""
     if not isinstance(value, int | np.integer) or value < 1:
         raise ReidError(f"{name} must be a whole number of at least 1, not {value!r}")
     return int(value)
@@ -60,27 +63,45 @@ def as_words(codes: Codes) -> NDArray[np.int64]:
 
 
 def hamming_distances(queries: ArrayLike, codes: ArrayLike) -> NDArray[np.int32]:
-    """The distances [Q, N] between packed queries [Q, bytes] and packed codes [N, bytes]."""
+    """Count the bits in which each query differs from each code.
+
+    Args:
+        queries: Packed codes, uint8 [Q, bytes].
+        codes: Packed codes, uint8 [N, bytes].
+
+    Returns:
+        The distances, int32 [Q, N].
+
+    Raises:
+        ReidError: If either has another type, or their lengths differ.
+    """
     codes = as_codes(codes)
     left, right = as_words(as_codes(queries, codes.shape[1] * 8)), as_words(codes)
-    if len(left) * right.size < _WORTH_COMPILING:
+    if len(left) * right.size < _WORTH_A_KERNEL:
         return np.bitwise_count((left[:, None] ^ right).view(np.uint64)).sum(axis=2, dtype=np.int32)
-    from reid_zoo.hamming.plain import measure_rows
-
     distances = np.empty((len(left), len(right)), np.int32)
-    measure_rows(left, right, distances)
+    run_kernel("plain.measure_rows", left, right, distances)
     return distances
 
 
 def rank_by_distance(distances: NDArray[Any]) -> NDArray[np.int64]:
-    """Each row's positions [Q, N] from nearest to farthest, ties by position, by the paper's bucket sort."""
-    from reid_zoo.hamming.plain import bucket_sort
+    """Order each row of distances by the PDH paper's bucket sort, in linear time.
 
+    Args:
+        distances: Whole numbers [Q, N].
+
+    Returns:
+        Each row's positions [Q, N], nearest first with ties by position.
+
+    Raises:
+        ReidError: If the distances are not whole numbers from 0 to 65,536.
+    """
     if distances.ndim != 2 or distances.dtype.kind not in "iu":
         raise ReidError(f"expected whole distances [Q, N], not {distances.dtype} {distances.shape}")
     farthest = int(distances.max(initial=0))
     if distances.min(initial=0) < 0 or farthest > MAX_BITS:
         raise ReidError(f"Hamming distances lie between 0 and {MAX_BITS:,}; these do not")
     order = np.empty(distances.shape, np.int64)
-    bucket_sort(np.ascontiguousarray(distances, np.int32), farthest + 1, order)
+    starts = np.empty(farthest + 2, np.int64)
+    run_kernel("plain.bucket_sort", np.ascontiguousarray(distances, np.int32), starts, order)
     return order

@@ -1,17 +1,28 @@
-"""Distances by counting the bits that differ.
-
-Codes lie in blocks [words, BLOCK], word by word: a vector holds one word of eight codes, and the start
-of a block is the prefix of its codes.
-"""
+"""Kernels that find distances by counting the bits that differ."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.hamming.simd import LANES, Words, inline, kernel, lanes_below, load, popcount, splat, store
-from reid_zoo.hamming.top_k import BOUND, ID_BITS, ID_MASK, offer
+from reid_zoo.hamming.layout import BLOCK, BOUND, ID_BITS, ID_MASK, LANES, ROWS, Run, Search, Share, Words
+from reid_zoo.hamming.sharing import finish, first_block, next_block
+from reid_zoo.hamming.simd import inline, lanes_below, load, lowest_one, on_stack, popcount, splat, store
+from reid_zoo.hamming.top_k import offer
 
-ROWS = 64  # vectors per word of a block; as many as a word has bits, so that each lane is a square of bits
-BLOCK = ROWS * LANES
+_FILLED_AT_ONCE = 32
+
+
+@inline
+def fill_blocks(blocks: Words, start: int, codes: Words) -> None:
+    """Lay codes [N, words] into the blocks, from the place `start` on."""
+    done = 0
+    while done < len(codes):  # a few at a time, because a code's words compete for one set of the cache
+        block, place = blocks[(start + done) // BLOCK], (start + done) % BLOCK
+        count = min(_FILLED_AT_ONCE - place % _FILLED_AT_ONCE, len(codes) - done)
+        for word in range(codes.shape[1]):
+            source, target = codes[done:, word], block[word, place:]
+            for row in range(count):
+                target[row] = source[row]
+        done += count
 
 
 @inline
@@ -23,103 +34,101 @@ def distance_at(block: Words, place: int, query: Words) -> int:
 
 
 @inline
-def _block_distances(block: Words, query: Words, distances: Words) -> None:
-    for row in range(ROWS):
-        store(distances, row, splat(0))
-    fours = len(query) & -4
+def _block_distances(block: Words, query: Words, bound: int, out: Words) -> bool:
+    """Write each code's distance less `bound`, and say whether any is below 0."""
+    fours, signs = len(query) & -4, splat(0)
     for word in range(0, fours, 4):  # one sum in a register, from four streams of memory
-        a, b, c, d = (
-            splat(query[word]),
-            splat(query[word + 1]),
-            splat(query[word + 2]),
-            splat(query[word + 3]),
-        )
+        a, b = splat(query[word]), splat(query[word + 1])
+        c, d, signs = splat(query[word + 2]), splat(query[word + 3]), splat(0)
         for row in range(ROWS):
             at = word * ROWS + row
             first = popcount(load(block, at) ^ a) + popcount(load(block, at + ROWS) ^ b)
             second = popcount(load(block, at + 2 * ROWS) ^ c) + popcount(load(block, at + 3 * ROWS) ^ d)
-            store(distances, row, load(distances, row) + first + second)
+            total = (load(out, row) if word else splat(-bound)) + first + second
+            store(out, row, total)
+            signs |= total
     for word in range(fours, len(query)):
-        wanted = splat(query[word])
+        a, signs = splat(query[word]), splat(0)
         for row in range(ROWS):
-            store(distances, row, load(distances, row) + popcount(load(block, word * ROWS + row) ^ wanted))
+            total = (load(out, row) if word else splat(-bound)) + popcount(load(block, word * ROWS + row) ^ a)
+            store(out, row, total)
+            signs |= total
+    return lanes_below(signs, splat(0)) != 0
 
 
 @inline
-def factor_of(groups: NDArray[np.int32], factors: Words, found: int) -> int:
-    return factors[groups[found]] if len(groups) else 1
+def factor_of(search: Search, q: int, found: int) -> int:
+    return search.factors[q, search.groups[found]] if len(search.groups) else 1
+
+
+@inline
+def is_wanted(run: Run, search: Search, found: int) -> bool:
+    return found < run.stop and (not len(search.allowed) or search.allowed[found])
 
 
 @inline
 def distance_to_beat(buffer: Words, factor: int) -> int:
-    return (buffer[BOUND] + factor - 1) // factor
+    return buffer[BOUND] if factor == 1 else (buffer[BOUND] + factor - 1) // factor
 
 
-@kernel
-def scan(
-    blocks: Words,
-    first: int,
-    stop: int,
-    allowed: NDArray[np.bool_],
-    groups: NDArray[np.int32],
-    factors: Words,
-    queries: Words,
-    buffers: Words,
-) -> None:
-    """Offer each query the codes with ids from `first` to `stop`, at their weighted distances.
-
-    An empty `allowed` allows them all, and empty `groups` weigh them alike.
-    """
-    distances, least = np.empty(BLOCK, np.int64), [row.min() for row in factors]
-    for number in range(len(blocks)):
-        start = first + number * BLOCK
-        for q in range(len(queries)):
-            buffer, weights = buffers[q], factors[q]
-            _block_distances(blocks[number], queries[q], distances)
-            bound = splat(distance_to_beat(buffer, least[q]))
-            for row in range(ROWS):
-                nearer = lanes_below(load(distances, row), bound)
-                while nearer:
-                    place = row * LANES + popcount((nearer - 1) & ~nearer)
-                    nearer &= nearer - 1
-                    found = start + place
-                    if found < stop and (not len(allowed) or allowed[found]):
-                        offer(buffer, distances[place] * factor_of(groups, weights, found), found)
+@inline
+def scan_block(run: Run, number: int, search: Search, q: int, buffer: Words, excess: Words) -> None:
+    """Offer a query's buffer the codes of one block, at their weighted distances. `excess` is scratch."""
+    bound = distance_to_beat(buffer, search.least[q])
+    if not _block_distances(run.blocks[number], search.queries[q], bound, excess):
+        return
+    for first_row in range(0, ROWS, 8):
+        nearer, gained = 0, splat(distance_to_beat(buffer, search.least[q]) - bound)
+        for row in range(8):
+            nearer |= lanes_below(load(excess, first_row + row), gained) << row * LANES
+        while nearer:
+            place = first_row * LANES + lowest_one(nearer)
+            nearer &= nearer - 1
+            found = run.first + number * BLOCK + place
+            if is_wanted(run, search, found):
+                offer(buffer, (excess[place] + bound) * factor_of(search, q, found), found)
 
 
-@kernel
-def rescore(
-    blocks: Words,
-    first: int,
-    stop: int,
-    groups: NDArray[np.int32],
-    factors: Words,
-    queries: Words,
-    keys: Words,
-) -> None:
-    """Give the keys [Q, S] with ids from `first` to `stop` their full weighted distance."""
-    for q in range(len(queries)):
+@inline
+def scan(run: Run, share: Share, search: Search, buffers: Words) -> bool:
+    """Offer each query's buffer the codes of the blocks that this thread gets."""
+    excess = on_stack(1, BLOCK)[0]
+    number = first_block(run.blocks, search.queries, share)
+    while number < len(run.blocks):
+        for q in range(len(search.queries)):
+            scan_block(run, number, search, q, buffers[q], excess)
+        number = next_block(run.blocks, search.queries, share, number)
+    return finish(run.blocks, share)
+
+
+@inline
+def rescore(run: Run, search: Search, keys: Words) -> None:
+    """Give those of the keys [Q, S] whose ids are in the run their full weighted distance."""
+    for q in range(len(keys)):
         for slot in range(keys.shape[1]):
             found = keys[q, slot] & ID_MASK
-            if first <= found < stop:
-                number, place = divmod(found - first, BLOCK)
-                distance = distance_at(blocks[number], place, queries[q])
-                keys[q, slot] = distance * factor_of(groups, factors[q], found) << ID_BITS | found
+            if run.first <= found < run.stop:
+                number, place = (found - run.first) // BLOCK, (found - run.first) % BLOCK
+                distance = distance_at(run.blocks[number], place, search.queries[q])
+                keys[q, slot] = distance * factor_of(search, q, found) << ID_BITS | found
 
 
-@kernel
-def measure_blocks(blocks: Words, first: int, stop: int, queries: Words, out: NDArray[np.int32]) -> None:
-    """Write the distances to the codes with ids from `first` to `stop` into those columns of `out`."""
-    distances = np.empty(BLOCK, np.int64)
-    for number in range(len(blocks)):
-        start = first + number * BLOCK
+@inline
+def measure_blocks(run: Run, share: Share, queries: Words, out: NDArray[np.int32]) -> bool:
+    """Write the distances to the codes of the blocks that this thread gets into their columns of `out`."""
+    distances = on_stack(1, BLOCK)[0]
+    number = first_block(run.blocks, queries, share)
+    while number < len(run.blocks):
+        start = run.first + number * BLOCK
         for q in range(len(queries)):
-            _block_distances(blocks[number], queries[q], distances)
-            for place in range(min(BLOCK, stop - start)):
+            _block_distances(run.blocks[number], queries[q], 0, distances)
+            for place in range(min(BLOCK, run.stop - start)):
                 out[q, start + place] = distances[place]
+        number = next_block(run.blocks, queries, share, number)
+    return finish(run.blocks, share)
 
 
-@kernel
+@inline
 def measure_rows(queries: Words, codes: Words, out: NDArray[np.int32]) -> None:
     """The distances to codes that lie one to a row, a cache's worth at a time."""
     for start in range(0, len(codes), BLOCK):
@@ -131,15 +140,16 @@ def measure_rows(queries: Words, codes: Words, out: NDArray[np.int32]) -> None:
                 out[q, row] = distance
 
 
-@kernel
-def bucket_sort(distances: NDArray[np.int32], buckets: int, order: Words) -> None:
+@inline
+def bucket_sort(distances: NDArray[np.int32], starts: Words, order: Words) -> None:
     """PDH's linear-time ranking: count each distance, then deal the positions out in order."""
     for q in range(len(distances)):
-        starts = np.zeros(buckets + 1, np.int64)
+        for distance in range(len(starts)):
+            starts[distance] = 0
         for distance in distances[q]:
             starts[distance + 1] += 1
-        for distance in range(buckets):
-            starts[distance + 1] += starts[distance]
+        for distance in range(1, len(starts)):
+            starts[distance] += starts[distance - 1]
         for position, distance in enumerate(distances[q]):
             order[q, starts[distance]] = position
             starts[distance] += 1

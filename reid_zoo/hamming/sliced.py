@@ -3,20 +3,28 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.hamming.plain import BLOCK, ROWS, distance_at, distance_to_beat, factor_of, scan
+from reid_zoo.hamming.layout import BLOCK, HELD, LANES, ROWS, Run, Search, Share, Words
+from reid_zoo.hamming.plain import distance_at, distance_to_beat, factor_of, is_wanted, scan_block
+from reid_zoo.hamming.sharing import finish, first_block, next_block
 from reid_zoo.hamming.simd import (
-    LANES,
-    Words,
-    empty_vectors,
+    full_adder,
     inline,
-    kernel,
     lanes_below,
     load,
+    load_at,
+    lowest_one,
+    on_stack,
     popcount,
     splat,
     store,
 )
 from reid_zoo.hamming.top_k import offer
+
+Digits = tuple[int, int, int, int]
+
+# So many queries take turns on so many steps' planes, which then stay in the processor's first cache.
+_TILE_QUERIES, _TILE_STEPS = 16, 4
+_SCORE_WORDS = 14 * LANES  # room for the digits of the longest codes' scores
 
 
 @inline
@@ -49,60 +57,76 @@ def _slice_block(block: Words, words: int, planes: Words) -> None:
 
 
 @inline
-def _full_adder(total: int, a: int, b: int) -> tuple[int, int]:
-    either = total ^ a
-    return either ^ b, (total & a) | (either & b)
+def pick_planes(queries: Words, ones: Words, picks: NDArray[np.uint16]) -> None:
+    """List where the planes of each query's rarer bits start, and then the last plane, which is empty."""
+    for q in range(len(queries)):
+        count = 0
+        for word in range(queries.shape[1]):
+            rare = queries[q, word] ^ -(ones[q] > picks.shape[1])
+            while rare:
+                picks[q, count] = (64 * word + lowest_one(rare)) * LANES
+                rare &= rare - 1
+                count += 1
+        for spare in range(count, picks.shape[1]):
+            picks[q, spare] = (64 * queries.shape[1] + 63) * LANES
 
 
 @inline
-def _add_four(planes: Words, picks: Words, at: int, ones: int, twos: int) -> tuple[int, int, int]:
-    ones, a = _full_adder(ones, load(planes, picks[at]), load(planes, picks[at + 1]))
-    ones, b = _full_adder(ones, load(planes, picks[at + 2]), load(planes, picks[at + 3]))
-    twos, carry = _full_adder(twos, a, b)
+def _add_four(planes: Words, picks: int, ones: int, twos: int) -> tuple[int, int, int]:
+    """Add the four planes that a word names to the two lowest digits. Returns those, and the carry."""
+    first, second = load_at(planes, picks & 0xFFFF), load_at(planes, picks >> 16 & 0xFFFF)
+    three, a = full_adder(first, second, load_at(planes, picks >> 32 & 0xFFFF))
+    ones, b = full_adder(three, load_at(planes, picks >> 48 & 0xFFFF), ones)
+    twos, carry = full_adder(a, b, twos)
     return ones, twos, carry
 
 
 @inline
-def _add_planes(planes: Words, picks: Words, score: Words, carries: Words) -> None:
-    """Add twice the picked planes to `score`, whose vector i is digit i of 512 numbers (Harley-Seal)."""
-    ones, twos, fours, eights = load(score, 1), load(score, 2), load(score, 3), load(score, 4)
-    for step in range(len(picks) >> 4):
-        ones, twos, a = _add_four(planes, picks, step * 16, ones, twos)
-        ones, twos, b = _add_four(planes, picks, step * 16 + 4, ones, twos)
-        fours, low = _full_adder(fours, a, b)
-        ones, twos, a = _add_four(planes, picks, step * 16 + 8, ones, twos)
-        ones, twos, b = _add_four(planes, picks, step * 16 + 12, ones, twos)
-        fours, high = _full_adder(fours, a, b)
-        eights, carry = _full_adder(eights, low, high)
-        store(carries, step, carry)
-    for digit, value in enumerate((ones, twos, fours, eights)):
-        store(score, digit + 1, value)
-    count = len(picks) >> 4  # the carries into digit 5 are added in pairs, then theirs, and so on
-    for digit in range(5, len(score)):
-        store(carries, count, splat(0))
-        count = (count + 1) >> 1
-        total = load(score, digit)
-        for pair in range(count):
-            total, carry = _full_adder(total, load(carries, 2 * pair), load(carries, 2 * pair + 1))
-            store(carries, pair, carry)
-        store(score, digit, total)
+def _add_sixteen(planes: Words, picks: Words, at: int, digits: Digits) -> tuple[Digits, int]:
+    ones, twos, fours, eights = digits
+    ones, twos, a = _add_four(planes, picks[at], ones, twos)
+    ones, twos, b = _add_four(planes, picks[at + 1], ones, twos)
+    fours, low = full_adder(a, b, fours)
+    ones, twos, a = _add_four(planes, picks[at + 2], ones, twos)
+    ones, twos, b = _add_four(planes, picks[at + 3], ones, twos)
+    fours, high = full_adder(a, b, fours)
+    eights, carry = full_adder(low, high, eights)
+    return (ones, twos, fours, eights), carry
 
 
 @inline
-def _above(score: Words, bound: int) -> int:
-    """A bit for each code whose score is above `bound`: the carry out of score + ~bound."""
-    above = splat(-1 if bound < 0 else 0)
-    for digit in range(len(score) if 0 <= bound < 1 << len(score) else 0):
-        above = _full_adder(above, load(score, digit), splat((bound >> digit & 1) - 1))[1]
-    return above
+def _add_planes(planes: Words, picks: Words, first: int, source: Words, score: Words, digits: int) -> None:
+    """Set `score` to `source` plus twice the planes that a tile's steps pick, by Harley-Seal adders.
+
+    Vector i of a score is digit i of 512 numbers.
+    """
+    low = load(source, 1), load(source, 2), load(source, 3), load(source, 4)
+    fifth, sixth, seventh, out = load(source, 5), load(source, 6), load(source, 7), splat(0)
+    for step in range(first, min(first + _TILE_STEPS, len(picks))):
+        low, a = _add_sixteen(planes, picks[step], 0, low)
+        low, b = _add_sixteen(planes, picks[step], 4, low)
+        fifth, carry = full_adder(a, b, fifth)
+        sixth, carry = sixth ^ carry, sixth & carry
+        seventh, out = seventh ^ carry, out | seventh & carry  # four steps carry out once at most
+    for digit, value in enumerate((load(source, 0), *low, fifth, sixth, seventh)):
+        store(score, digit, value)
+    for digit in range(8, digits):
+        value = load(source, digit)
+        store(score, digit, value ^ out)
+        out &= value
 
 
 @inline
-def _nearer(score: Words, bits: int, ones: int, distance: int) -> int:
+def _nearer(score: Words, digits: int, bits: int, ones: int, distance: int) -> int:
     """A bit for each code that is nearer than `distance` to a query with this many ones."""
-    if 2 * ones <= bits:
-        return _above(score, bits + ones - distance)
-    return _above(score, bits - ones + distance - 1) ^ splat(-1)
+    zeros_picked = 2 * ones > bits
+    bound = bits - ones + distance - 1 if zeros_picked else bits + ones - distance
+    above = splat(-(bound < 0))  # whether score > bound is the carry out of score + ~bound
+    complement = ~min(bound, (1 << digits) - 1) | -(bound < 0)
+    for digit in range(digits):
+        ours, theirs = load(score, digit), splat(-(complement >> digit & 1))
+        above = ours & theirs | above & (ours | theirs)
+    return above ^ splat(-zeros_picked)
 
 
 @inline
@@ -130,75 +154,73 @@ def _list_marked(marks: Words, places: Words) -> int:
     for lane in range(LANES):
         rows |= marks[lane]
     while rows:
-        row = popcount((rows - 1) & ~rows)
+        row = lowest_one(rows)
         rows &= rows - 1
-        for lane in range(LANES):
-            places[count] = row * LANES + lane
-            count += marks[lane] >> row & 1
+        lanes = lanes_below(load(marks, 0) << splat(63 - row), splat(0))
+        while lanes:
+            places[count] = row * LANES + lowest_one(lanes)
+            lanes &= lanes - 1
+            count += 1
     return count
 
 
-@kernel
+@inline
 def scan_sliced(
-    blocks: Words,
-    first: int,
-    stop: int,
-    allowed: NDArray[np.bool_],
-    groups: NDArray[np.int32],
-    factors: Words,
-    queries: Words,
+    run: Run,
+    share: Share,
+    search: Search,
     buffers: Words,
-) -> None:
+    ones: Words,
+    picks: Words,
+    planes: Words,
+    members: Words,
+) -> bool:
     """`scan` for many queries, which share the cost of slicing each block into planes of single bits.
 
     With score = zeros(code) + 2 * ones(code & picked), the distance is bits + ones(query) - score if the
     query's ones are picked, and score - zeros(query) if its zeros are. So a query need only add up the planes
     of whichever are fewer, with plain logic on 512 codes at a time.
+
+    `ones` and `picks` are from `pick_planes`. `planes` and `members`, which starts as zeros, are scratch.
     """
-    words = queries.shape[1]
-    bits = 64 * words
-    empty_plane = bits + 63
-    picks = np.full((len(queries), bits // 2), empty_plane, np.int32)
-    ones, picked = np.zeros(len(queries), np.int64), np.zeros(len(queries), np.int64)
-    for q in range(len(queries)):
-        for word in queries[q]:
-            ones[q] += popcount(word)
-        for bit in range(bits):
-            if queries[q, bit >> 6] >> (bit & 63) & 1 == (2 * ones[q] <= bits):
-                picks[q, picked[q]] = bit
-                picked[q] += 1
-    digits = 5
-    while 1 << digits <= bits + picked.max():
+    queries, bits = search.queries, 64 * search.queries.shape[1]
+    digits = 8
+    while 1 << digits <= bits + bits // 2:
         digits += 1
-    planes, score, carries = empty_vectors(bits + 64), empty_vectors(digits), empty_vectors(bits // 16 + 1)
-    marks, places = np.empty(LANES, np.int64), np.empty(BLOCK, np.int64)
-    members = np.zeros((factors.shape[1], 2 * LANES), np.int64)  # a vector of marks, then a flag
-    present, least = np.empty(BLOCK, np.int64), [row.min() for row in factors]
-    scan(
-        blocks[:1], first, stop, allowed, groups, factors, queries, buffers
-    )  # sets a bound that few codes pass
-    for number in range(1, len(blocks)):
-        start = first + number * BLOCK
-        _slice_block(blocks[number], words, planes)
-        here = present[: _mark_groups(groups[start : min(start + BLOCK, stop)], members, present)]
-        for q in range(len(queries)):
-            for digit in range(digits):
-                store(score, digit, load(planes, bits + digit))
-            _add_planes(planes, picks[q, : (picked[q] + 15) & -16], score, carries)
-            buffer = buffers[q]
-            nearer = _nearer(score, bits, ones[q], distance_to_beat(buffer, least[q]))
-            if not _any(nearer):
-                continue
-            for group in here:  # each has a bound of its own, which is tighter
-                marked = nearer & load(members, 2 * group)
-                if _any(marked):
-                    within = _nearer(score, bits, ones[q], distance_to_beat(buffer, factors[q, group]))
-                    nearer = nearer ^ marked ^ (marked & within)
-            store(marks, 0, nearer)
-            for place in places[: _list_marked(marks, places)]:
-                found = start + place
-                if found < stop and (not len(allowed) or allowed[found]):
-                    distance = distance_at(blocks[number], place, queries[q])
-                    offer(buffer, distance * factor_of(groups, factors[q], found), found)
+    scores, room = on_stack(_TILE_QUERIES, _SCORE_WORDS), on_stack(3, BLOCK)
+    marks, places, present, zeros = room[0], room[1], room[2], planes[bits * LANES :]
+    number = first_block(run.blocks, queries, share)
+    while number < len(run.blocks):
+        start, block = run.first + number * BLOCK, run.blocks[number]
+        _slice_block(block, queries.shape[1], planes)
+        here = present[: _mark_groups(search.groups[start : min(start + BLOCK, run.stop)], members, present)]
+        for tile in range(0, len(queries), _TILE_QUERIES):
+            count = min(_TILE_QUERIES, len(queries) - tile)
+            for step in range(0, picks.shape[1], _TILE_STEPS):
+                for slot in range(count):
+                    score = scores[slot]
+                    _add_planes(planes, picks[tile + slot], step, score if step else zeros, score, digits)
+            for q in range(tile, tile + count):
+                score, buffer = scores[q - tile], buffers[q]
+                if not buffer[HELD]:  # there is no bound yet, so every code would be measured singly
+                    scan_block(run, number, search, q, buffer, places)
+                    continue
+                nearer = _nearer(score, digits, bits, ones[q], distance_to_beat(buffer, search.least[q]))
+                if not _any(nearer):
+                    continue
+                for group in here:  # each has a bound of its own, which is tighter
+                    marked = nearer & load(members, 2 * group)
+                    if _any(marked):
+                        bound = distance_to_beat(buffer, search.factors[q, group])
+                        nearer ^= marked ^ (marked & _nearer(score, digits, bits, ones[q], bound))
+                store(marks, 0, nearer)
+                for place in places[: _list_marked(marks, places)]:
+                    found = start + place
+                    if is_wanted(run, search, found):
+                        distance = distance_at(block, place, queries[q])
+                        offer(buffer, distance * factor_of(search, q, found), found)
         for group in here:
-            members[group] = 0
+            store(members, 2 * group, splat(0))
+            members[group, LANES] = 0
+        number = next_block(run.blocks, queries, share, number)
+    return finish(run.blocks, share)

@@ -1,21 +1,7 @@
-"""A top-k buffer holds a query's nearest codes as keys, distance << ID_BITS | id, so that ties go by id."""
+"""A top-k buffer holds a query's nearest codes so far. It has room for 2 k keys, in order of id."""
 
-import numpy as np
-
-from reid_zoo.hamming.simd import Words, inline
-
-NO_DISTANCE = 2**31 - 1  # what FAISS gives beside the id -1
-ID_BITS = 32
-ID_MASK = (1 << ID_BITS) - 1
-NO_KEY = NO_DISTANCE << ID_BITS | ID_MASK
-BOUND, HELD, KEYS = range(3)
-
-
-def empty_buffers(queries: int, k: int, farthest: int) -> Words:
-    """Per query: the distance to beat, how many keys it holds, and room for 2 k of them in order of id."""
-    buffers = np.full((queries, KEYS + 2 * k), NO_KEY)
-    buffers[:, BOUND], buffers[:, HELD] = farthest + 1, 0
-    return buffers
+from reid_zoo.hamming.layout import BOUND, HELD, ID_BITS, KEYS, NO_KEY, Words
+from reid_zoo.hamming.simd import inline
 
 
 @inline

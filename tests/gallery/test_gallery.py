@@ -82,12 +82,12 @@ def test_one_bad_image_adds_nothing(gallery, crops):
     assert (len(gallery), gallery.people()) == (0, [])
 
 
-@pytest.mark.parametrize("way", ["file", "file, for many queries", "memory"])
+@pytest.mark.parametrize("way", ["file", "file, by the kernels", "memory"])
 @pytest.mark.parametrize("per_person", [False, True])
 def test_filters_apply_before_the_top_k(gallery, way, per_person, monkeypatch):
     monkeypatch.setattr(chunks, "_SLAB_CHUNKS", 2)
-    if way == "file, for many queries":
-        monkeypatch.setattr(search, "_WORTH_INDEXING", -1)
+    if way == "file, by the kernels":
+        monkeypatch.setattr(search, "_WORTH_A_KERNEL", -1)
     codes, people = crowd(12, 100)
     number = np.arange(len(codes))
     names = [None if n % 97 == 0 else f"p{person}" for n, person in enumerate(people)]

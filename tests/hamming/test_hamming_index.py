@@ -1,7 +1,5 @@
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import faiss
 import numpy as np
@@ -10,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sites import bit_distances, crowd, random_codes, run_python
 
-import reid_zoo
 from reid_zoo import HammingIndex, ReidError
 from reid_zoo.hamming import index as index_module
+from reid_zoo.hamming import scanning
 from reid_zoo.hamming.distances import MAX_WEIGHT, Weights, hamming_distances, rank_by_distance
-from reid_zoo.hamming.top_k import NO_DISTANCE
+from reid_zoo.hamming.layout import NO_DISTANCE
 
 
 def filled(codes, **options):
@@ -24,13 +22,14 @@ def filled(codes, **options):
 
 
 @pytest.fixture(autouse=True, scope="module")
-def share_small_jobs_among_threads():
+def treat_small_jobs_as_large_ones():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index_module, "_WORDS_PER_THREAD", 1)
+        patch.setattr(scanning, "_SLICED_CODES", 1)
         yield
 
 
-@pytest.mark.parametrize("bits", [8, 72, 256, 2048])
+@pytest.mark.parametrize("bits", [8, 72, 256, 328, 2048, 8128, 8192])
 @pytest.mark.parametrize("queries", [1, 40])
 def test_distances_equal_those_of_faiss(bits, queries):
     codes, _ = crowd(500, 8, bits)
@@ -174,23 +173,47 @@ def test_threads_search_while_others_add():
     assert sorted(map(bytes, index.reconstruct(np.arange(len(index))))) == sorted(map(bytes, codes))
 
 
-def test_a_read_only_install_caches_its_kernels_and_survives_a_fork(tmp_path):
-    package = Path(reid_zoo.__file__).parent
-    shutil.copytree(package, tmp_path / "reid_zoo", ignore=shutil.ignore_patterns("__pycache__", "weights"))
-    (tmp_path / "reid_zoo/hamming/__pycache__").touch()  # in the way even of root
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("cores", [1, 4])
+def test_a_stream_gives_what_an_index_gives(queries, cores, monkeypatch):
+    monkeypatch.setattr(scanning, "core_count", lambda: cores)
+    chance, codes = np.random.default_rng(0), random_codes(5000, 72)
+    allowed = chance.random(len(codes)) < 0.5
+    weights = Weights(chance.integers(0, 3, len(codes), np.int32), chance.integers(1, 4, (queries, 3)))
+    slabs = (np.array_split(slab, 3) for slab in np.array_split(codes, 7))
+    found = scanning.search_stream(slabs, len(codes), codes[:queries], 30, allowed, weights)
+    assert np.array_equal(found, filled(codes).search(codes[:queries], 30, allowed=allowed, weights=weights))
+
+
+def test_kernels_are_cached_to_run_without_numba_and_survive_damage_and_a_fork(tmp_path):
     script = """
-import os, signal, numpy as np, reid_zoo
+import os, signal, sys, numpy as np, reid_zoo
 index = reid_zoo.HammingIndex(2048, threads=2)
 codes = np.random.default_rng(0).integers(0, 256, (50_000, 256), dtype=np.uint8)
 index.add(codes)
 index.search(codes[7])
 if not os.fork():
     signal.alarm(60)
-    print(index.search(codes[49_000])[1][0, 0], flush=True)
+    print(index.search(codes[49_000])[1][0, 0], "numba" in sys.modules, flush=True)
     os._exit(0)
 os.wait()
 """
-    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
-    environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
-    assert run_python(script, cwd=tmp_path, env=environment) == "49000\n"
-    assert list(tmp_path.rglob("plain.scan*.nbi"))
+    environment = os.environ | {"REID_ZOO_CACHE": str(tmp_path)}
+    assert run_python(script, env=environment) == "49000 True\n"
+    (damaged,) = tmp_path.rglob("plain.fill_blocks*")
+    damaged.write_bytes(damaged.read_bytes()[:-100])
+    assert run_python(script, env=environment) == "49000 True\n"
+    assert run_python(script, env=environment) == "49000 False\n"
+
+
+def test_a_processor_without_avx512_and_a_cache_gives_the_same_results(tmp_path):
+    script = """
+import faiss, numpy as np, reid_zoo
+codes = np.random.default_rng(0).integers(0, 256, (20_000, 72), dtype=np.uint8)
+ours, peer = reid_zoo.HammingIndex(576), faiss.IndexBinaryFlat(576)
+ours.add(codes), peer.add(codes)
+print((ours.search(codes[:30], 10)[0] == peer.search(codes[:30], 10)[0]).all())
+"""
+    (tmp_path / "file").touch()  # in the way even of root
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "REID_ZOO_CACHE": str(tmp_path / "file")}
+    assert run_python(script, env=environment) == "True\n"

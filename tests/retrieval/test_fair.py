@@ -41,11 +41,11 @@ def test_a_camera_that_has_seen_one_person_still_yields_them(gallery):
     assert {match.person for (match,) in gallery.search_codes(lone[100:110], 1)} == {"lone"}
 
 
-@pytest.mark.parametrize("way", ["file", "file, for many queries", "memory"])
+@pytest.mark.parametrize("way", ["file", "file, by the kernels", "memory"])
 def test_every_way_of_searching_gives_one_order_with_hamming_distances(gallery, way, monkeypatch):
     monkeypatch.setattr(chunks, "_SLAB_CHUNKS", 2)
-    if way == "file, for many queries":
-        monkeypatch.setattr(search, "_WORTH_INDEXING", -1)
+    if way == "file, by the kernels":
+        monkeypatch.setattr(search, "_WORTH_A_KERNEL", -1)
     codes, _, cameras = site(150, 5, bias=1)
     gallery.preload()
     for part in np.array_split(np.arange(len(codes)), 3):

@@ -6,7 +6,6 @@ A million entries therefore load in a fraction of a second.
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ KINDS = ("person", "camera")
 Rows = NDArray[np.void]
 Mask = NDArray[np.bool_]
 
-_SLAB_CHUNKS = 128
+_SLAB_CHUNKS = 32
 
 
 class Names:
@@ -133,10 +132,10 @@ class Chunks:
             yield _arrays(labels, codes)
 
     def code_slabs(self) -> Iterator[list[Codes]]:
-        """The codes, 9 MB at a time, which stay in the processor's cache."""
-        chunks = (codes for _, codes in self.read())
-        while slab := list(islice(chunks, _SLAB_CHUNKS)):
-            yield slab
+        """The codes, about 2 MB at a time, which stay in the processor's cache."""
+        cursor = self._db.execute(f"SELECT length(labels), codes FROM {self._table} ORDER BY last_id")
+        while slab := cursor.fetchmany(_SLAB_CHUNKS):
+            yield [np.frombuffer(codes, np.uint8).reshape(size // ROW.itemsize, -1) for size, codes in slab]
 
     def row_slabs(self, after: int = 0) -> Iterator[Rows]:
         """The rows of the chunks that have ids above this one, without reading the codes."""
@@ -147,10 +146,13 @@ class Chunks:
 
     def rows(self, ids: Iterable[int] | None = None) -> Rows:
         """The rows of those ids that exist, or else all."""
-        found = bytearray()
-        for rows in self.row_slabs() if ids is None else (rows[hit] for rows, hit in self._holding(ids)):
-            found += rows.data
-        return np.frombuffer(found, ROW)
+        if ids is not None:
+            return np.frombuffer(bytearray().join(rows[hit].data for rows, hit in self._holding(ids)), ROW)
+        (size,) = self._db.execute(f"SELECT total(length(labels)) FROM {self._table}").fetchone()
+        found, done = np.empty(int(size), np.uint8), 0  # as bytes, which NumPy copies faster than fields
+        for rows in self.row_slabs():
+            found[done : (done := done + rows.nbytes)] = rows.view(np.uint8)
+        return found.view(ROW)
 
     def codes(self, ids: NDArray[np.int64], bits: int) -> Codes:
         """The codes of these ids, which must exist, in the order given."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,13 @@ from reid_zoo.codes import Codes
 from reid_zoo.gallery.ranking import Ranked, rank
 from reid_zoo.gallery.sqlite.chunks import ROW, Chunks, Mask, Rows
 from reid_zoo.hamming.distances import Neighbours, Weights, as_words, hamming_distances
+from reid_zoo.hamming.index import HammingIndex
+from reid_zoo.hamming.layout import ID_BITS
+from reid_zoo.hamming.scanning import search_stream, unpack
 from reid_zoo.retrieval.fair import FairRanking
 
-if TYPE_CHECKING:
-    from reid_zoo.hamming.index import HammingIndex
-
-_SMALL_SEARCH = 1 << 12  # comparisons, too few to be worth loading numba and an index
-_WORTH_INDEXING = 1 << 21  # comparisons that repay loading numba, beyond a first query's
+_SMALL_SEARCH = 1 << 12  # comparisons, too few to be worth loading the kernels and an index
+_WORTH_A_KERNEL = 1 << 17  # comparisons that repay loading the kernels for a single search
 _CODES_AT_ONCE = 1 << 16
 
 
@@ -85,10 +85,8 @@ class Searcher:
             return file.chunks.codes(rows["id"][places], file.bits)
         return self._index.reconstruct(places)
 
-    def load(self, file: Contents) -> "HammingIndex":
+    def load(self, file: Contents) -> HammingIndex:
         """Catch up with the file: read what was added, or all of it after any other change."""
-        from reid_zoo.hamming.index import HammingIndex
-
         if self._index is None or self._revision != file.revision or not self._is_continued_by(file):
             self._index, self._revision, self._rows = HammingIndex(file.bits), file.revision, np.empty(0, ROW)
             self._ranking = FairRanking()
@@ -98,8 +96,8 @@ class Searcher:
             self._rows[: len(known)] = known
         last_id = int(self._rows["id"][len(index) - 1]) if len(index) else 0
         for rows, codes in file.chunks.read(last_id + 1):
-            new = slice(rows["id"].searchsorted(last_id, "right"), None)
-            self._rows[len(index) : len(index) + len(rows[new])] = rows[new]
+            new, size = slice(rows["id"].searchsorted(last_id, "right"), None), len(index)
+            self._rows[size : size + len(rows[new])].view(np.uint8)[:] = rows[new].view(np.uint8)
             index.add(codes[new])
         return index
 
@@ -134,31 +132,8 @@ def _scan_file(
     file: Contents, queries: Codes, depth: int, allowed: Mask | None, weights: Weights
 ) -> Neighbours:
     """The distances and places of the `depth` nearest allowed entries, keeping no codes in memory."""
-    candidates = _search_index if file.size * (len(queries) - 1) > _WORTH_INDEXING else _measure_all
-    best, start = np.empty((len(queries), 0), np.int64), 0
-    for slab in file.chunks.code_slabs():
-        here = slice(start, start := start + sum(map(len, slab)))
-        wanted = np.ones(here.stop - here.start, bool) if allowed is None else allowed[here]
-        if wanted.any():
-            local = Weights(weights.groups[here], weights.factors)
-            distances, places = candidates(slab, queries, depth, wanted, local)
-            keys = distances * local.at(places) * file.size + here.start + places  # ties go by id
-            best = np.hstack([best, keys])
-            best = np.partition(best, min(depth, best.shape[1]) - 1, axis=1)[:, :depth]
-    weighted, places = np.divmod(np.sort(best, axis=1), file.size)
-    return (weighted // weights.at(places)).astype(np.int32), places
-
-
-def _measure_all(slab: list[Codes], queries: Codes, depth: int, wanted: Mask, weights: Weights) -> Neighbours:
-    places: NDArray[np.int64] = np.flatnonzero(wanted)
-    return np.hstack([hamming_distances(queries, codes) for codes in slab])[:, places], places
-
-
-def _search_index(
-    slab: list[Codes], queries: Codes, depth: int, wanted: Mask, weights: Weights
-) -> Neighbours:
-    from reid_zoo.hamming.index import HammingIndex
-
-    index = HammingIndex(queries.shape[1] * 8)
-    index.add(np.concatenate(slab))
-    return index.search(queries, min(depth, int(wanted.sum())), allowed=wanted, weights=weights)
+    if file.size * len(queries) > _WORTH_A_KERNEL:
+        return search_stream(file.chunks.code_slabs(), file.size, queries, depth, allowed, weights)
+    distances = np.hstack([hamming_distances(queries, codes) for _, codes in file.chunks.read()])
+    keys = distances * weights.at(np.s_[:]) << ID_BITS | np.arange(file.size)
+    return unpack(keys if allowed is None else keys[:, allowed], depth, weights)
