@@ -13,6 +13,7 @@ from sites import Mirror, random_codes
 
 from reid_zoo import Gallery, ReidError
 from reid_zoo.data.drawn import draw_people
+from reid_zoo.gallery.sqlite.chunks import Chunks
 from reid_zoo.gallery.sqlite.file import file_uri
 
 
@@ -81,6 +82,29 @@ def test_an_open_gallery_follows_a_file_restored_from_a_copy(gallery, tmp_path, 
     shutil.copy(tmp_path / "backup", gallery.path)
     Gallery(gallery.path).add_codes(codes[3 : 3 + added_since], gallery.fingerprint, "cy")
     assert gallery.search_codes(codes) == Gallery(gallery.path).search_codes(codes)
+
+
+def test_relabelling_reads_no_codes_again_and_a_rollback_is_followed(gallery, monkeypatch):
+    codes, starts, read = random_codes(900), [], Chunks.read
+    gallery.add_codes(codes[:800], gallery.fingerprint, "ann", ["c1", "c2"] * 400)
+    gallery.preload()
+    gallery.add_codes(codes[800:], gallery.fingerprint, "ann")
+    monkeypatch.setattr(Chunks, "read", lambda self, first=0: starts.append(first) or read(self, first))
+    gallery.label("bob", [3, 800, 850])
+    assert {match.id for match in gallery.search_codes(codes[0], people="bob")[0]} == {3, 800, 850}
+    assert starts == [801]
+
+    def move_to_another_camera(fail):
+        with gallery._session.transaction(write=True) as transaction:
+            records = transaction.records(range(1, 300))
+            transaction.update({id: record._replace(camera="c9") for id, record in records.items()})
+            assert not fail
+
+    with pytest.raises(AssertionError):
+        move_to_another_camera(fail=True)
+    assert gallery.search_codes(codes[:5]) == Gallery(gallery.path).search_codes(codes[:5])
+    move_to_another_camera(fail=False)
+    assert gallery.search_codes(codes[:5], 50) == Gallery(gallery.path).search_codes(codes[:5], 50)
 
 
 def test_the_file_is_private_and_has_no_pixels_or_keys(gallery, crops):

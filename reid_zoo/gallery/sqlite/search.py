@@ -86,7 +86,7 @@ class Searcher:
         return self._index.reconstruct(places)
 
     def load(self, file: Contents) -> HammingIndex:
-        """Catch up with the file: read what was added, or all of it after any other change."""
+        """Catch up: read what was added, or all of it after a change that `relabel` did not see."""
         if self._index is None or self._revision != file.revision or not self._is_continued_by(file):
             self._index, self._revision, self._rows = HammingIndex(file.bits), file.revision, np.empty(0, ROW)
             self._ranking = FairRanking()
@@ -100,6 +100,21 @@ class Searcher:
             self._rows[size : size + len(rows[new])].view(np.uint8)[:] = rows[new].view(np.uint8)
             index.add(codes[new])
         return index
+
+    def relabel(self, old: Rows, new: Rows, before: str, after: str) -> None:
+        """Follow this transaction's change of some rows, and of the revision, which spares reading all again.
+
+        If the transaction is rolled back, the revisions differ, and so everything is read.
+        """
+        held = self._rows[: len(self._index or ())]
+        if not len(held) or self._revision != before:
+            return
+        known = old["id"] <= held["id"][-1]  # the others will be read as new entries
+        places = held["id"].searchsorted(old["id"][known])
+        if held[places].tobytes() == old[known].tobytes():  # or the file was restored from a copy
+            held[places], self._revision = new[known], after
+            if (old["camera"] != new["camera"]).any():
+                self._ranking = FairRanking()
 
     def _fair_ranking(self, file: Contents, rows: Rows) -> FairRanking:
         ranking = FairRanking() if self._index is None else self._ranking

@@ -8,7 +8,6 @@ keyed with the gallery's own random salt.
 
 import sqlite3
 import struct
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -140,10 +139,14 @@ class Tables(Transaction):
     def sightings(self, people: Collection[str]) -> tuple[Sightings, Callable[[NDArray[Any]], Codes]]:
         file, name = self._contents(), cache(self._names.name)
         rows = self._searcher.rows(file)
-        places, groups = np.flatnonzero(self._names.test(Filter(people=people))(rows)), defaultdict(list)
-        for place, labels in zip(places.tolist(), rows[places][list(KINDS)].tolist(), strict=True):
-            groups[labels].append(place)
-        named = {(str(name(person)), name(camera)): np.array(own) for (person, camera), own in groups.items()}
+        places = np.flatnonzero(self._names.test(Filter(people=people))(rows))
+        labels = rows["person"][places].astype(np.int64) << 32 | rows["camera"][places]
+        order = np.argsort(labels, kind="stable")
+        groups = np.split(places[order], np.flatnonzero(np.diff(labels[order])) + 1) if len(places) else []
+        named = {
+            (str(name(int(rows["person"][own[0]]))), name(int(rows["camera"][own[0]]))): own
+            for own in sorted(groups, key=lambda own: own[0])
+        }
         return named, partial(self._searcher.codes, file, rows)
 
     def preload(self) -> None:
@@ -163,8 +166,10 @@ class Tables(Transaction):
         self._put_details(records)
         self._names.release(old)
         if new.tobytes() != old.tobytes():
+            before = self.meta["revision"]
             self._chunks.set_rows(new)
             self.revise()
+            self._searcher.relabel(old, new, before, self.meta["revision"])
 
     def set_codes(self, codes: Mapping[int, bytes]) -> None:
         if codes:
