@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +23,7 @@ from reid_zoo.zoo.interface import ImageEncoder, OnError, readable_results
 _CANDIDATES = 16  # the people whose entries rank best are compared by template
 _CONFIDENT_PEOPLE = 10  # a confident match would still be one in a gallery this many times as large
 _CONFIDENT_SHARE = 0.9  # or lies within this share of a threshold that was set by hand
+_QUERIES_AT_ONCE = 256  # in one transaction, for which writers wait
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def identify(
         picked = spread(np.arange(len(crops)), POOLED).tolist()
         crops, records = [crops[i] for i in picked], [records[i] for i in picked]
 
+    def query_of(positions: list[int], codes: dict[int, Codes]) -> _Query:
+        own = [records[i] for i in positions]
+        own = with_pictures(own, [crops[i] for i in positions], keep_crops) if writes else own
+        return _Query(own, np.array([codes[i] for i in positions]))
+
     def identify_with(model: ImageEncoder) -> list[Identification]:
         calibration = session.calibration
         if threshold is not None and model.fingerprint != session.fingerprint:
@@ -82,19 +88,27 @@ def identify(
             raise ReidError(f"cannot tell strangers to enrol: {why_uncalibrated(calibration)}")
         codes = readable_results(model.encode_each(crops, [r.camera for r in records]), len(crops), on_error)
 
-        def answer(positions: list[int]) -> Identification:
-            if not all(position in codes for position in positions):
-                return Identification("unreadable")
-            query, batch = [records[i] for i in positions], np.array([codes[i] for i in positions])
-            if writes:
-                query = with_pictures(query, [crops[i] for i in positions], keep_crops)
+        queries = [list(codes)] if track and crops else [[position] for position in codes]
+        # An answer that adds entries changes the next one, so it is decided alone.
+        step, answers = 1 if writes else _QUERIES_AT_ONCE, dict[int, Identification]()
+        for start in range(0, len(queries), step):
+            batch = queries[start : start + step]
+            asked = [query_of(positions, codes) for positions in batch]
             # Deciding and enrolling are one transaction, so two processes never enrol one stranger twice.
             with session.transaction(writes, model.fingerprint) as transaction:
-                return decide(transaction, query, batch)
-
-        return [answer(list(codes))] if track and crops else [answer([i]) for i in range(len(crops))]
+                answers.update(zip((query[0] for query in batch), decide(transaction, asked), strict=True))
+        if track:
+            return list(answers.values())
+        return [answers.get(position, Identification("unreadable")) for position in range(len(crops))]
 
     return session.with_model(identify_with)
+
+
+class _Query(NamedTuple):
+    """One person's images."""
+
+    records: Sequence[EntryRecord]
+    codes: Codes
 
 
 class _Candidate(NamedTuple):
@@ -122,11 +136,18 @@ class _Identifier:
             self.calibration and all(map(self.calibration.covers, cameras))
         )
 
-    def __call__(
-        self, transaction: Transaction, records: Sequence[EntryRecord], codes: Codes
+    def __call__(self, transaction: Transaction, queries: Sequence[_Query]) -> list[Identification]:
+        """Who each query shows. They share one search, so each must have equally many images."""
+        found = zip(queries, self._candidates(transaction, queries), strict=True)
+        return [self._answer(transaction, *query, candidates) for query, candidates in found]
+
+    def _answer(
+        self,
+        transaction: Transaction,
+        records: Sequence[EntryRecord],
+        codes: Codes,
+        candidates: list[_Candidate],
     ) -> Identification:
-        """Who one person's images show."""
-        candidates = self._candidates(transaction, [record.camera for record in records], codes)
         answer = Identification("unknown", threshold=self.threshold)
         if candidates:
             best = candidates[0]
@@ -145,34 +166,49 @@ class _Identifier:
         ids = transaction.insert([record._replace(person=answer.person) for record in records], codes)
         return replace(answer, added=len(ids))
 
-    def _candidates(
-        self, transaction: Transaction, cameras: Sequence[str | None], codes: Codes
-    ) -> list[_Candidate]:
-        """The likeliest people, best first."""
-        count, nearest = max(_CANDIDATES // len(codes), 4), dict[str, Match]()
-        results = transaction.search(codes, count, Filter(named_only=True), True, True, True)
-        for match in sorted((match for found in results for match in found), key=lambda m: m.distance):
-            nearest.setdefault(str(match.person), match)
+    def _candidates(self, transaction: Transaction, queries: Sequence[_Query]) -> Iterator[list[_Candidate]]:
+        """For each query the likeliest people, best first."""
+        nearest = _nearest_entries(transaction, queries)
         fitted = self.calibration and self.calibration.templates
         if self.calibration and not fitted and self.threshold is None:
             # Calibration format 1 has thresholds only for the nearest entry.
-            limit = self.calibration.threshold(len(transaction.select(Filter(named_only=True))) * len(codes))
-            return [_Candidate(match, match.distance, limit) for match in nearest.values()]
+            pairs = len(transaction.select(Filter(named_only=True))) * len(queries[0].codes)
+            limit = self.calibration.threshold(pairs)
+            yield from ([_Candidate(m, m.distance, limit) for m in own.values()] for own in nearest)
+            return
         means, per_camera = (fitted.means, fitted.per_camera) if fitted else ({}, POOLED)
-        query = pool_template(zip(cameras, codes[:, None], strict=True), means, per_camera)
-        people, candidates = transaction.count_people(), []
-        for name, sightings in _template_codes(transaction, nearest, per_camera).items():
-            person, match = pool_template(sightings.items(), means, per_camera), nearest[name]
-            # A picture that the gallery holds is its person's, however unlike their other pictures.
-            distance = int(template_distances(query.vector, person.vector)) if match.distance else 0
-            limits: tuple[Any, ...] = ()
-            if self.threshold is not None:
-                limits = self.threshold, _CONFIDENT_SHARE * self.threshold
-            elif fitted:
-                sizes = people, _CONFIDENT_PEOPLE * people
-                limits = tuple(fitted.threshold(condition_of(query, person), size) for size in sizes)
-            candidates.append(_Candidate(match, distance, *limits))
-        return sorted(candidates, key=lambda c: (not c.matches, c.distance / max(c.threshold or 1, 1)))
+        sightings = _template_codes(transaction, set[str]().union(*nearest), per_camera)
+        templates = {name: pool_template(own.items(), means, per_camera) for name, own in sightings.items()}
+        people, order = transaction.count_people(), {name: place for place, name in enumerate(templates)}
+        for (records, codes), own in zip(queries, nearest, strict=True):
+            cameras, candidates = [record.camera for record in records], []
+            query = pool_template(zip(cameras, codes[:, None], strict=True), means, per_camera)
+            for name in sorted(own, key=order.__getitem__):
+                person, match = templates[name], own[name]
+                # A picture that the gallery holds is its person's, however unlike their other pictures.
+                distance = int(template_distances(query.vector, person.vector)) if match.distance else 0
+                limits: tuple[Any, ...] = ()
+                if self.threshold is not None:
+                    limits = self.threshold, _CONFIDENT_SHARE * self.threshold
+                elif fitted:
+                    sizes = people, _CONFIDENT_PEOPLE * people
+                    limits = tuple(fitted.threshold(condition_of(query, person), size) for size in sizes)
+                candidates.append(_Candidate(match, distance, *limits))
+            yield sorted(candidates, key=lambda c: (not c.matches, c.distance / max(c.threshold or 1, 1)))
+
+
+def _nearest_entries(transaction: Transaction, queries: Sequence[_Query]) -> list[dict[str, Match]]:
+    """For each query, the nearest entry of each of the people who rank best for one of its images."""
+    images, codes = len(queries[0].codes), np.concatenate([query.codes for query in queries])
+    results = transaction.search(
+        codes, max(_CANDIDATES // images, 4), Filter(named_only=True), True, True, True
+    )
+    nearest: list[dict[str, Match]] = [{} for _ in queries]
+    for own, start in zip(nearest, range(0, len(codes), images), strict=True):
+        matches = (match for found in results[start : start + images] for match in found)
+        for match in sorted(matches, key=lambda match: match.distance):
+            own.setdefault(str(match.person), match)
+    return nearest
 
 
 def _template_codes(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,4 +63,9 @@ def condition_of(query: Template, person: Template) -> str:
 
 def spread(items: NDArray[Any], count: int) -> NDArray[Any]:
     """At most `count` of the items, evenly spaced from the first to the last."""
-    return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(np.intp)]
+    return items[_spread_places(len(items), count)]
+
+
+@lru_cache(1024)
+def _spread_places(size: int, count: int) -> NDArray[np.intp]:
+    return np.linspace(0, size - 1, min(count, size)).round().astype(np.intp)

@@ -57,6 +57,14 @@ def test_new_people_are_found_and_the_promised_rate_holds(tmp_path, calibration,
     assert 0 < statuses.count("match") / len(statuses) <= 0.05
 
 
+def test_images_get_the_same_answers_together_as_alone(gallery, monkeypatch):
+    monkeypatch.setattr("reid_zoo.gallery.identification._QUERIES_AT_ONCE", 16)
+    tracks = tracks_of(40)
+    gallery.add([image for person in tracks[:30] for image in person[0]], np.repeat(range(30), 4), "c1")
+    images = [person[1][0] for person in tracks]
+    assert gallery.identify(images, "c2") == [gallery.identify(image, "c2")[0] for image in images]
+
+
 def test_tracks_enrolled_in_turn_end_as_about_one_name_each(gallery):
     tracks = tracks_of(30)
     names = [
