@@ -49,14 +49,16 @@ class FairRanking:
         self, ids: NDArray[Any], cameras: NDArray[Any], codes_at: Callable[[NDArray[np.intp]], Codes]
     ) -> "FairRanking":
         """Append entries. "No camera" counts as a camera, and `codes_at` takes places among all entries."""
-        present = np.unique(cameras)
+        present, amounts = np.unique(cameras, return_counts=True)
         numbers = [self._numbers.setdefault(camera, len(self._numbers)) for camera in present.tolist()]
-        added = np.array(numbers, np.int32)[present.searchsorted(cameras)]
-        groups, counts = np.append(self.groups, added), np.bincount(added, minlength=len(self._numbers))
+        added = np.array(numbers, np.int32).take(present.searchsorted(cameras))
+        groups, counts = np.append(self.groups, added), np.zeros(len(self._numbers), np.intp)
+        counts[numbers] = amounts
         counts[: len(self._counts)] += self._counts
-        places = np.append(self.places, np.arange(len(self.groups), len(groups)))
-        draws = np.append(self._draws, ids.astype(np.uint32) * _GOLDEN)
-        kept = np.flatnonzero(draws < (2**32 * SAMPLE / counts)[groups[places]])
+        limits, draws = 2**32 * SAMPLE / counts, ids.astype(np.uint32) * _GOLDEN
+        drawn = np.flatnonzero(draws < limits.take(added))
+        places, draws = np.append(self.places, len(self.groups) + drawn), np.append(self._draws, draws[drawn])
+        kept = np.flatnonzero(draws < limits[groups[places]])
         kept = kept[np.argsort(groups[places[kept]], kind="stable")]
         if len(counts) > 1:
             self._codes, self._sizes = (
