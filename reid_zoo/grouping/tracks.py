@@ -1,6 +1,7 @@
 """From a sequence to its tracks, each with the codes of a few clear crops."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -81,10 +82,13 @@ def encode_tracks(
 ) -> None:
     """Fill in the tracks' codes, and their pictures if asked, in one pass that holds few crops at a time."""
     crops = _crops(sequence, tracks)
-    while batch := list(islice(crops, _BATCH)):
-        codes = model.encode([crop for _, crop in batch], camera=sequence.camera)
-        for (track, crop), code in zip(batch, codes, strict=True):
-            track.add(code, thumbnail(crop) if pictures else None)
+    with ThreadPoolExecutor(1) as decoder:  # decodes the next frames while a batch is encoded
+        following = decoder.submit(list, islice(crops, _BATCH))
+        while batch := following.result():
+            following = decoder.submit(list, islice(crops, _BATCH))
+            codes = model.encode([crop for _, crop in batch], camera=sequence.camera)
+            for (track, crop), code in zip(batch, codes, strict=True):
+                track.add(code, thumbnail(crop) if pictures else None)
 
 
 def _crops(sequence: TrackedSequence, tracks: list[Track]) -> Iterator[tuple[Track, Pixels]]:

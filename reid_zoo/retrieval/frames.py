@@ -40,6 +40,13 @@ def check_corners(boxes: NDArray[Any]) -> None:
         )
 
 
+def _as_pixels(frame: ImageSource) -> Pixels:
+    """`read_image`, without copying a whole frame that is an array of pixels already."""
+    if isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.shape[2:] == (3,) and frame.size:
+        return frame
+    return read_image(frame)
+
+
 def crop_boxes(
     frame: ImageSource, boxes: ArrayLike, bgr: bool = False, xywh: bool = False
 ) -> list[Pixels | None]:
@@ -60,7 +67,7 @@ def crop_boxes(
     """
     if bgr and not isinstance(frame, np.ndarray):
         raise ReidError("bgr=True is for arrays from OpenCV; files and PIL images know their own order")
-    pixels, boxes = read_image(frame), as_boxes(boxes, xywh)
+    pixels, boxes = _as_pixels(frame), as_boxes(boxes, xywh)
     height, width = pixels.shape[:2]
     # A detector that clips only the far corner turns a box beyond the edge inside out.
     beyond = ((boxes[:, :2] >= (width, height)) | (boxes[:, 2:] <= 0)).any(axis=1)
