@@ -109,8 +109,15 @@ def _fit_hash_projection(centred: Embeddings, bits: int) -> NDArray[np.float32]:
     typical = np.square(variances).sum() / variances.sum()
     whitening = (directions / np.sqrt(1 + variances / typical)) @ directions.T
     random = np.random.default_rng(0).normal(size=(len(whitening), bits))
-    left, _, right = np.linalg.svd(random, full_matrices=False)
-    return (whitening @ left @ right).astype(np.float32)
+    return (whitening @ _nearest_rotation(random)).astype(np.float32)
+
+
+def _nearest_rotation(matrix: NDArray[Any]) -> NDArray[Any]:
+    """U @ V of the matrix's singular value decomposition, in a fraction of that decomposition's time."""
+    if len(matrix) > matrix.shape[1]:
+        return _nearest_rotation(matrix.T).T
+    squares, directions = np.linalg.eigh(matrix @ matrix.T)
+    return (directions / np.sqrt(squares)) @ directions.T @ matrix
 
 
 def _geometry(
