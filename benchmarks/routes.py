@@ -33,6 +33,8 @@ def requests(turn):
     for name, path in changes.items():
         yield name, (method := name.split()[0]), path
         yield f"POST /search after a {method}", "POST", "/search"
+        if method == "DELETE":  # the first search streams the file, and the second loads it
+            yield "the second search after a DELETE", "POST", "/search"
 
 
 def time_routes(url, images):

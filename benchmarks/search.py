@@ -48,8 +48,19 @@ def built(index, codes):
 
 def milliseconds(search, batches, repeats=3):
     """Per batch, with the batches in turn."""
-    time.sleep(0.2)  # FAISS's idle threads spin for a while
+    time.sleep(0.1)  # FAISS's idle threads spin for a while
     return 1e3 * median_seconds(lambda: [search(batch) for batch in batches], repeats) / len(batches)
+
+
+def after_pauses(search, batches):
+    """Milliseconds per batch, when all threads have had time to fall asleep before each."""
+    times = []
+    for batch in batches:
+        time.sleep(0.002)
+        start = time.perf_counter()
+        search(batch)
+        times.append(time.perf_counter() - start)
+    return 1e3 * np.median(times)
 
 
 def exact(queries, real):
@@ -57,12 +68,19 @@ def exact(queries, real):
     for bits in (real.shape[1] * 8, 256):
         codes, asked = (np.ascontiguousarray(array[:, : bits // 8]) for array in (full, queries))
         ours, peer = built(HammingIndex(bits), codes)[0], built(faiss.IndexBinaryFlat(bits), codes)[0]
-        for batches in (asked[:50, None], [asked[:200]]):
-            assert (ours.search(batches[0], K)[0] == peer.search(batches[0], K)[0]).all()
-            searches, repeats = [partial(index.search, k=K) for index in (peer, ours)], 1 if bits > 256 else 5
-            turns = [[milliseconds(search, batches, repeats) for search in searches] for _ in range(5)]
-            theirs, mine = np.median(turns, axis=0)
-            rows.append((bits, len(batches[0]), f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.1f}x"))
+        in_a_loop = partial(milliseconds, repeats=1 if bits > 256 else 5)
+        cases = {
+            "1, in a loop": (in_a_loop, asked[:50, None]),
+            "1, after a pause": (after_pauses, asked[:25, None]),
+            "200": (in_a_loop, [asked[:200]]),
+        }
+        for name, (timer, batches) in cases.items():
+            assert all((ours.search(batch, K)[0] == peer.search(batch, K)[0]).all() for batch in batches)
+            searches = [partial(index.search, k=K) for index in (peer, ours)]
+            theirs, mine = np.median(
+                [[timer(search, batches) for search in searches] for _ in range(5)], axis=0
+            )
+            rows.append((bits, name, f"{theirs:.3g}", f"{mine:.3g}", f"{theirs / mine:.1f}x"))
         print(f"full ranking of one query at {bits} bits: {milliseconds(ours.rank, asked[:5, None]):.1f} ms")
     report(("bits", "queries", "FAISS flat, ms", "HammingIndex, ms", "speed"), rows)
 

@@ -56,7 +56,7 @@ def _helpers(process: int) -> SimpleQueue[Callable[[], None]]:
             jobs.get()()
 
     for _ in range(max(1, core_count() - 1)):
-        threading.Thread(target=serve, name="hamming", daemon=True).start()
+        threading.Thread(target=serve, name="reid-zoo-helper", daemon=True).start()
     return jobs
 
 

@@ -56,7 +56,7 @@ class FairRanking:
         counts[numbers] = amounts
         counts[: len(self._counts)] += self._counts
         limits, draws = 2**32 * SAMPLE / counts, ids.astype(np.uint32) * _GOLDEN
-        drawn = np.flatnonzero(draws < limits.take(added))
+        drawn = np.flatnonzero(draws < limits.max(initial=0))  # a cheap test, which leaves few
         places, draws = np.append(self.places, len(self.groups) + drawn), np.append(self._draws, draws[drawn])
         kept = np.flatnonzero(draws < limits[groups[places]])
         kept = kept[np.argsort(groups[places[kept]], kind="stable")]
