@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 
 from reid_zoo.hamming.simd import array_at, inline, intrinsic
 
+_cfunc: Any = numba.cfunc  # whose stub does not know the option used here
 _WORD = ir.IntType(64)
 _SIZES = _WORD.as_pointer()
 # The start of NumPy's PyArrayObject: Python's header, the data, the number of axes, the shape, the strides.
@@ -39,7 +40,7 @@ def compile_kernel(name: str, arguments: tuple[Any, ...], symbol: str) -> tuple[
 
         return argument_types(words), emit
 
-    @numba.cfunc(types.int64(types.CPointer(types.int64)), _nrt=False)
+    @_cfunc(types.int64(types.CPointer(types.int64)), _nrt=False)
     def entry(words: Any) -> int:
         return _or_zero(function(*unpack(words)))
 
@@ -62,7 +63,8 @@ def _or_zero(result: int | None) -> int:
 def _unpack(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
     """A value of this numba type, from as many of the words as it takes."""
     if isinstance(kind, types.BaseTuple):
-        return context.make_tuple(builder, kind, [_unpack(context, builder, part, words) for part in kind])
+        parts: Any = kind
+        return context.make_tuple(builder, kind, [_unpack(context, builder, part, words) for part in parts])
     if not isinstance(kind, types.Array):
         return context.cast(builder, next(words), types.int64, kind)
     fields = builder.load(builder.inttoptr(next(words), _ARRAY_OBJECT.as_pointer()))
