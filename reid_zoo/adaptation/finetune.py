@@ -173,8 +173,11 @@ def _train(
 
 def _recipe_for(network: "keras.Model") -> Recipe:
     from reid_zoo.models.backbones import is_transformer, stage_count
+    from reid_zoo.models.features import feature_names
 
     recipe = TRANSFORMER_RECIPE if is_transformer(network) else RECIPE
+    if "hash" not in feature_names(network):
+        recipe = recipe.changed({"losses.code_prototype": 0})
     return replace(recipe, frozen_stages=min(recipe.frozen_stages, stage_count(network)))
 
 

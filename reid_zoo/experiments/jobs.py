@@ -158,7 +158,7 @@ def shipped_dfbp(bench: Bench) -> Results:
 
 def trained_dfbp(subregions: int, bench: Bench) -> Results:
     body = {"name": "resnet18", "stages": 3}  # a light body, as these rows are about the parts
-    model = bench.train("dfbp", {"settings": {"subregions": subregions, "body_backbone": body}})
+    model = bench.train("dfbp_resnet18", {"settings": {"subregions": subregions, "body_backbone": body}})
     query, gallery = _dfbp_sides(model, bench.data.query, bench.data.gallery)
     return {name: bench.score(query[name], gallery[name]) for name in ("equal parts", "equal fused")}
 
@@ -166,7 +166,7 @@ def trained_dfbp(subregions: int, bench: Bench) -> Results:
 def dfbp_on_cuhk03(bench: Bench) -> Results:
     """The classic protocols, on ten sets of 100 of the people who are not trained on."""
     records = (*bench.data.query, *bench.data.gallery)
-    (features,) = _dfbp_sides(bench.train("dfbp", {}), records)
+    (features,) = _dfbp_sides(bench.train("dfbp_resnet18", {}), records)
     labels = people_of(records), cameras_of(records)
     test_sets = draw_test_sets(labels[0], 100, 10, seed=0)
     return {

@@ -1,6 +1,8 @@
 """Pretrained feature extractors, and the input and pooling that every model shares."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
@@ -31,8 +33,11 @@ class Design(Protocol):
     def stages(self) -> int:
         """How many stages follow the stem."""
 
-    def features(self, x: Tensor, stages: int, last_stride: int) -> Tensor:
-        """The feature map of standardised images. The names of stage k's layers start with `layer{k}_`."""
+    def features(self, x: Tensor, stages: range, last_stride: int) -> Tensor:
+        """The feature map after these stages. The names of stage k's layers start with `layer{k}_`.
+
+        `x` holds standardised images if the stages start at 1, and else the map of the stages before.
+        """
 
     def set_weights(self, backbone: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
         """Fill the layers that `features` made with the repository's tensors."""
@@ -45,6 +50,7 @@ BACKBONES: dict[str, Design] = {
     "dinov2_small": DinoV2(DINOV2_SMALL, width=384),
     "dinov2_base": DinoV2(DINOV2_BASE, width=768),
 }
+DINOV2_SIZE = (168, 84)  # 12 x 6 patches, at which DINOv2-small is as fast as OSNet x1.0
 _SUFFIX = "_backbone"  # marks the pretrained models within a network
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225])
@@ -65,11 +71,23 @@ class Backbone:
         if self.stages not in (None, *range(1, most + 1)):
             raise ReidError(f"{self.name} has 1 to {most} stages, not {self.stages}")
 
-    def build(self, name: str, shape: tuple[int | None, ...], pretrained: bool) -> keras.Model:
-        """A model from standardised images of this shape to a feature map."""
+    @property
+    def depth(self) -> int:
+        """How many stages it keeps."""
+        return self.stages or BACKBONES[self.name].stages
+
+    @property
+    def is_transformer(self) -> bool:
+        """Whether it is a DINOv2."""
+        return isinstance(BACKBONES[self.name], DinoV2)
+
+    def build(
+        self, name: str, shape: tuple[int | None, ...], pretrained: bool, after: int = 0
+    ) -> keras.Model:
+        """A model to a feature map, from standardised images or from the map of stage `after`."""
         design = BACKBONES[self.name]
         inputs = keras.Input(shape, name=f"{name}{_SUFFIX}_input")
-        features = design.features(inputs, self.stages or design.stages, self.last_stride)
+        features = design.features(inputs, range(after + 1, self.depth + 1), self.last_stride)
         network = keras.Model(inputs, features, name=name + _SUFFIX)
         if pretrained:
             design.set_weights(network, _pretrained_tensors(design.repository))
@@ -90,18 +108,21 @@ def _pretrained_tensors(repository: str) -> dict[str, NDArray[Any]]:
     return load_file(download(repository, "model.safetensors"))
 
 
-def pixel_input(height: int = HEIGHT, width: int = WIDTH) -> tuple[Tensor, Tensor]:
+def pixel_input(size: Sequence[int] = (HEIGHT, WIDTH)) -> tuple[Tensor, Tensor]:
     """A model's uint8 RGB input, and the same standardised as ImageNet backbones expect."""
-    image = keras.Input((height, width, 3), dtype="uint8", name="image")
+    if len(size) != 2 or not all(isinstance(side, int) and side > 0 for side in size):
+        raise ReidError(f"input_size must be a height and a width in pixels, not {size!r}")
+    image = keras.Input((*size, 3), dtype="uint8", name="image")
     scale, offset = 1 / (255 * _IMAGENET_STD), -_IMAGENET_MEAN / _IMAGENET_STD
     return image, layers.Rescaling(scale.tolist(), offset.tolist(), name="standardize")(image)
 
 
 def crop_part(x: Tensor, part: tuple[int, int], name: str) -> Tensor:
-    """The rows of an image or feature map that show one part of the input."""
+    """The rows of an image or feature map that show one part. Parts of one height get as many rows."""
     rows = x.shape[1]
-    top, bottom = round(part[0] * rows / HEIGHT), round(sum(part) * rows / HEIGHT)
-    return layers.Cropping2D(((top, rows - max(bottom, top + 1)), (0, 0)), name=f"{name}_rows")(x)
+    height = math.ceil(part[1] * rows / HEIGHT)
+    top = min(round(part[0] * rows / HEIGHT), rows - height)
+    return layers.Cropping2D(((top, rows - top - height), (0, 0)), name=f"{name}_rows")(x)
 
 
 def apply_shared(network: keras.Model, crops: list[Tensor]) -> list[Tensor]:
@@ -125,8 +146,8 @@ def backbone_stages(network: keras.Model) -> list[dict[keras.Layer, int]]:
 
 
 def stage_count(network: keras.Model) -> int:
-    """How many stages the network's shallowest backbone has; 0 if it has no backbone."""
-    return min((max(stages.values()) for stages in backbone_stages(network)), default=0)
+    """The number of the deepest stage in the network's backbones; 0 if it has none."""
+    return max((max(stages.values()) for stages in backbone_stages(network)), default=0)
 
 
 def is_transformer(network: keras.Model) -> bool:
@@ -135,6 +156,7 @@ def is_transformer(network: keras.Model) -> bool:
 
 
 def average_plus_max(x: Tensor, name: str) -> Tensor:
+    """Pool a feature map into the sum of each channel's mean and maximum."""
     pooled = [
         layers.GlobalAveragePooling2D(name=f"{name}_average"),
         layers.GlobalMaxPooling2D(name=f"{name}_max"),

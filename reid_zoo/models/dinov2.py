@@ -28,7 +28,7 @@ class Tokens(keras.Layer):
         self.seeds = keras.random.SeedGenerator()
 
     def build(self, shape: Shape) -> None:
-        self.position = self.add_weight(name="position", shape=shape[1:], initializer="random_normal")
+        self.position = self.add_weight(name="position", shape=shape[1:], initializer="zeros")
         self.token = self.add_weight(name="token", shape=shape[-1:], initializer="random_normal")
 
     def call(self, grid: Tensor, training: bool = False) -> Tensor:
@@ -88,14 +88,20 @@ class DinoV2:
     width: int
     stages: int = 12
 
-    def features(self, x: Tensor, stages: int, last_stride: int) -> Tensor:
-        if None in x.shape[1:3] or min(x.shape[1:3]) < PATCH:
+    def features(self, x: Tensor, stages: range, last_stride: int) -> Tensor:
+        first = stages[0]
+        if first > 1:  # the map holds its positions already, and gets a class token of its own
+            grid, tokens = x, Tokens(name=f"layer{first}_tokens")
+        elif None in x.shape[1:3] or min(x.shape[1:3]) < PATCH:
             raise ReidError(f"DINOv2 needs an input of one fixed size, at least {PATCH} pixels each way")
-        grid = layers.Conv2D(self.width, PATCH, PATCH, name="patches")(x)
-        x = Tokens(name="tokens")(grid)
-        for stage in range(1, stages + 1):
+        else:
+            grid, tokens = layers.Conv2D(self.width, PATCH, PATCH, name="patches")(x), Tokens(name="tokens")
+        x = tokens(grid)
+        for stage in stages:
             x = self._block(x, f"layer{stage}")
-        return TokenGrid(name="grid")([_norm("norm", center=False, scale=False)(x), grid])
+        if stages[-1] == self.stages:
+            x = _norm("norm", center=False, scale=False)(x)
+        return TokenGrid(name="grid")([x, grid])
 
     def _block(self, x: Tensor, name: str) -> Tensor:
         y = layers.Dense(3 * self.width, name=f"{name}_qkv")(_norm(f"{name}_norm1")(x))
@@ -107,15 +113,15 @@ class DinoV2:
 
     def set_weights(self, backbone: keras.Model, tensors: dict[str, NDArray[Any]]) -> None:
         for layer in backbone.layers:
-            if isinstance(layer, Tokens):
+            if layer.name == "tokens":
                 table = tensors["embeddings.position_embeddings"][0]
                 side = round((len(table) - 1) ** 0.5)
                 positions = resize_positions(table[1:].reshape(side, side, -1), *layer.position.shape[:2])
                 layer.position.assign(positions)
                 layer.token.assign(tensors["embeddings.cls_token"][0, 0] + table[0])
-                continue
-            for weight in layer.weights:
-                weight.assign(keras_weight(tensors, dinov2_sources(layer.name, weight.name)))
+            elif not isinstance(layer, Tokens):
+                for weight in layer.weights:
+                    weight.assign(keras_weight(tensors, dinov2_sources(layer.name, weight.name)))
 
 
 def _norm(name: str, **options: Any) -> keras.Layer:

@@ -8,8 +8,7 @@ import numpy as np
 from keras import layers
 
 from reid_zoo.codes import prefix_length
-from reid_zoo.errors import ReidError
-from reid_zoo.models.backbones import Backbone, as_backbone, pixel_input
+from reid_zoo.models.backbones import DINOV2_SIZE, Backbone, as_backbone, pixel_input
 from reid_zoo.models.features import name_features
 from reid_zoo.models.layers import PartPooling
 from reid_zoo.models.partitions import HEIGHT, resolve
@@ -21,7 +20,7 @@ _BODY_WEIGHT = 0.5  # at the start; the parts already hold much of what the body
 def build_fusion(
     backbone: Backbone | str | dict[str, Any] = "dinov2_small",
     partition: str | Iterable[Sequence[int]] = "overlap3",
-    input_size: Sequence[int] = (182, 84),
+    input_size: Sequence[int] = DINOV2_SIZE,
     bits: int = 2048,
     pretrained: bool = True,
     name: str = "fusion",
@@ -42,10 +41,8 @@ def build_fusion(
     Raises:
         ReidError: A setting is out of range or unknown.
     """
-    if len(input_size) != 2 or not all(isinstance(side, int) and side > 0 for side in input_size):
-        raise ReidError(f"input_size must be a height and a width in pixels, not {input_size!r}")
     stripes = [(top / HEIGHT, (top + height) / HEIGHT) for top, height in resolve(partition)]
-    image, x = pixel_input(*input_size)
+    image, x = pixel_input(input_size)
     x = as_backbone(backbone).build("trunk", x.shape[1:], pretrained)(x)
     parts = PartPooling(stripes, dtype="float32", name="parts")(x)
     body = layers.GlobalAveragePooling2D(dtype="float32", name="body")(x)

@@ -32,7 +32,23 @@ def build_pdh(
     pretrained: bool = True,
     name: str = "pdh",
 ) -> keras.Model:
-    """Equations 9 to 12. The output is the hash layers' x, whose sigmoid is the paper's relaxed code."""
+    """Build PDH, as its equations 9 to 12 define it.
+
+    Args:
+        partition: A name from `PARTITIONS`, or (first row, height) pairs in an image of 128 rows.
+        bits_per_part: The length of each part's code.
+        backbone: A name from `BACKBONES`, or the fields of a `Backbone`.
+        share_weights: Whether one network serves all parts.
+        pretrained: Whether the backbones start from their published weights.
+        name: The network's name.
+
+    Returns:
+        A functional model from uint8 RGB images to the hash layers' outputs. Their signs are the code, and
+        their sigmoid is the paper's relaxed code.
+
+    Raises:
+        ReidError: A setting is out of range or unknown.
+    """
     parts = resolve(partition)
     if bits_per_part < 1 or bits_per_part * len(parts) % 8:
         raise ReidError(f"{len(parts)} parts of {bits_per_part} bits do not fill whole bytes")

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Preset:
+    """A family of networks, with the settings that make one architecture of it."""
+
     family: str  # the module in this package that has build_<family>
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -21,11 +23,18 @@ class Preset:
 PRESETS = {
     **{f"pdh_{partition}": Preset("pdh", {"partition": partition}) for partition in PARTITIONS},
     "dfbp": Preset("dfbp"),
+    "dfbp_resnet18": Preset(
+        "dfbp",
+        {
+            "body_backbone": {"name": "resnet18", "last_stride": 1},
+            "part_backbone": {"name": "resnet18", "stages": 3},
+        },
+    ),
     "dfbp_resnet50": Preset(
         "dfbp", {"body_backbone": "resnet50", "part_backbone": "resnet50", "paper_input": True, "bits": None}
     ),
     "fusion": Preset("fusion"),
-    "fusion_fast": Preset("fusion", {"input_size": (140, 56)}),
+    "fusion_fast": Preset("fusion", {"input_size": (126, 56)}),
     "fusion_large": Preset("fusion", {"backbone": "dinov2_base", "input_size": (196, 98)}),
 }
 

@@ -12,17 +12,20 @@ from reid_zoo.models.layers import Tensor
 
 @dataclass(frozen=True)
 class ResNet:
+    """A backbone whose stages are the four groups of residual blocks."""
+
     repository: str
     blocks_per_stage: tuple[int, ...]
     bottleneck: bool
     stages: int = 4
 
-    def features(self, x: Tensor, stages: int, last_stride: int) -> Tensor:
-        x = layers.ReLU(name="relu")(batch_norm("bn1")(_conv(x, 64, 7, 2, "conv1")))
-        x = layers.MaxPooling2D(3, 2, name="pool")(layers.ZeroPadding2D(1, name="pool_pad")(x))
-        for stage, count in enumerate(self.blocks_per_stage[:stages], 1):
-            for place in range(count):
-                stride = 1 if place or stage == 1 else last_stride if stage == stages else 2
+    def features(self, x: Tensor, stages: range, last_stride: int) -> Tensor:
+        if stages[0] == 1:
+            x = layers.ReLU(name="relu")(batch_norm("bn1")(_conv(x, 64, 7, 2, "conv1")))
+            x = layers.MaxPooling2D(3, 2, name="pool")(layers.ZeroPadding2D(1, name="pool_pad")(x))
+        for stage in stages:
+            for place in range(self.blocks_per_stage[stage - 1]):
+                stride = 1 if place or stage == 1 else last_stride if stage == stages[-1] else 2
                 x = self._block(x, stage, place, stride)
         return x
 
@@ -51,6 +54,7 @@ class ResNet:
 
 
 def batch_norm(name: str, **options: Any) -> keras.Layer:
+    """A batch norm with PyTorch's momentum and epsilon."""
     return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name, **options)
 
 

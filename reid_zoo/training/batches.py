@@ -29,7 +29,7 @@ class Sampler:
     """Draws each step's batch. People and cameras of different data sets are never taken for the same.
 
     `lineage` is a number that stands for the model that the run goes on from, so that a continued run does
-    not repeat its parent's batches.
+    not repeat its parent's batches. An appearance is one person under one camera.
     """
 
     def __init__(self, recipe: Recipe, sets: Sequence[Records], replicas: int = 1, lineage: int = 0) -> None:
@@ -37,6 +37,8 @@ class Sampler:
         records = [(k, record) for k, records in enumerate(sets) for record in records]
         self.people = numbered([(k, record.person) for k, record in records]).astype(np.int32)
         self._cameras = numbered([(k, record.camera) for k, record in records]).astype(np.int32)
+        self._appearances = numbered(list(zip(self.people, self._cameras, strict=True))).astype(np.int32)
+        self.appearance_people = self.people[np.unique(self._appearances, return_index=True)[1]]
         counts = np.bincount(self.people)
         if len(counts) < max(2, replicas):
             raise ReidError(
@@ -45,7 +47,6 @@ class Sampler:
             )
         self._images_of = np.split(np.argsort(self.people, kind="stable"), np.cumsum(counts)[:-1])
         self._chances = np.sqrt(counts) / np.sqrt(counts).sum()  # halfway between per person and per image
-        self.person_count = len(counts)
         self.people_per_batch = max(min(recipe.people_per_batch, len(counts)) // replicas, 1) * replicas
         self.batch_size = self.people_per_batch * recipe.images_per_person
         self.steps = recipe.steps or max(1, round(recipe.epochs * len(self.people) / self.batch_size))
@@ -53,12 +54,13 @@ class Sampler:
     def batch(self, step: int) -> Batch:
         """Rows are grouped by person. `index` counts through the data sets' records in order."""
         rng, each = self._generator(0, step), self._recipe.images_per_person
-        chosen = rng.choice(self.person_count, self.people_per_batch, replace=False, p=self._chances)
+        chosen = rng.choice(len(self._chances), self.people_per_batch, replace=False, p=self._chances)
         index = np.concatenate([np.resize(self._shuffled(person, rng), each) for person in chosen])
         return {
             "index": index.astype(np.int32),
             "people": self.people[index],
             "cameras": self._cameras[index],
+            "appearances": self._appearances[index],
             "noise": draw_noise(rng, len(index), self._recipe.looks),
         }
 
@@ -74,7 +76,7 @@ class Sampler:
     def sample(self, each: int) -> NDArray[np.intp]:
         """Up to so many images of every person, in random order."""
         rng = self._generator(2, each)
-        chosen = [self._shuffled(person, rng)[:each] for person in range(self.person_count)]
+        chosen = [self._shuffled(person, rng)[:each] for person in range(len(self._images_of))]
         return rng.permutation(np.concatenate(chosen))
 
     def _shuffled(self, person: int, rng: np.random.Generator) -> NDArray[np.intp]:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from reid_zoo.codes import binarize
+from reid_zoo.codes import Embeddings, binarize, normalize
 from reid_zoo.data.images import Pixels, read_image
 from reid_zoo.data.provenance import trained_people
 from reid_zoo.data.records import Dataset, Records, cameras_of, people_of
@@ -18,6 +18,7 @@ from reid_zoo.evaluation.metrics import score_mixed
 from reid_zoo.evaluation.protocols import score_across
 from reid_zoo.evaluation.scores import Scores
 from reid_zoo.progress import track
+from reid_zoo.retrieval.whitening import group_sums
 from reid_zoo.training.batches import Batch, Sampler
 from reid_zoo.training.inference import outputs_of
 from reid_zoo.training.recipes import Recipe
@@ -57,6 +58,7 @@ class TrainingData:
         lineage = int(ancestors[0].fingerprint[:8], 16) if ancestors else 0
         self.sampler = Sampler(recipe, self.kept, replicas, lineage)
         self._records = [record for records in self.kept for record in records]
+        self._teacher: tuple[Embeddings, Embeddings] | None = None
         self._validation = []
         rng = np.random.default_rng(recipe.split_seed)
         kept_rows = np.split(np.arange(len(self._records)), np.cumsum(list(map(len, self.kept)))[:-1])
@@ -76,9 +78,18 @@ class TrainingData:
         for row, record in enumerate(track(self._records, "decoding", unit="image")):
             self.pixels[row] = read_image(record.source, size, record.name)
 
+    def learn_from(self, embeddings: Embeddings) -> None:
+        """Take a teacher's embedding of each training image, in the order of `kept`."""
+        centred = normalize(embeddings - embeddings.mean(axis=0))
+        self._teacher = centred, normalize(group_sums(centred, self.sampler.people))
+
     def batches(self, steps: range) -> Iterator[Batch]:
-        """The sampler's batches with their `images`."""
+        """The sampler's batches with their `images`, and any `teacher`'s cosines of those to every person."""
         for batch in map(self.sampler.batch, steps):
+            if self._teacher:
+                embeddings, centres = self._teacher
+                # Unlike a matrix product, this wakes no threads that would spin beside the training's own.
+                batch["teacher"] = np.einsum("nd,pd->np", embeddings[batch["index"]], centres)
             yield {**batch, "images": self.pixels[batch["index"]]}
 
     def sample(self, each: int, limit: int | None = None) -> tuple[Pixels, NDArray[np.int32]]:

@@ -40,19 +40,18 @@ class JaxRunner:
                 terms = objective(objective.augment(batch, view), view)
             return terms["loss"], (terms, [scope.get_current_value(variable) for variable in variables])
 
-        def step(values: list[Any], constants: list[Any], batch: Batch, view: View) -> Any:
-            rest = [*zip([*variables, *objective.constants], [*values, *constants], strict=True)]
+        def step(values: list[Any], batch: Batch, view: View) -> Any:
+            rest = [*zip(variables, values, strict=True)]
             weights = [values[place[id(variable)]] for variable in trainable]
             gradients, (terms, values) = jax.grad(loss, has_aux=True)(weights, rest, batch, view)
             with keras.StatelessScope(zip(variables, values, strict=True)) as scope:
                 optimizer.apply(gradients, trainable)
             return terms, [scope.get_current_value(variable) for variable in variables]
 
-        compiled = jax.jit(step, donate_argnums=0, static_argnums=3)
+        compiled = jax.jit(step, donate_argnums=0, static_argnums=2)
         self._values = [jax.numpy.array(variable.value) for variable in variables]
-        constants = [variable.value for variable in objective.constants]
         for number, batch in zip(steps, data.batches(steps), strict=True):
-            terms, self._values = compiled(self._values, constants, batch, data.sampler.view(number))
+            terms, self._values = compiled(self._values, batch, data.sampler.view(number))
             yield terms
 
     def settle(self) -> None:

@@ -7,18 +7,16 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import keras
 
 import reid_zoo
 from reid_zoo.data.provenance import training_entry
-from reid_zoo.data.records import Dataset, Records
+from reid_zoo.data.records import Dataset, Records, sources_of
 from reid_zoo.errors import ReidError
 from reid_zoo.files import StrPath
-from reid_zoo.models.backbones import backbone_stages, stage_count
-from reid_zoo.models.dinov2 import resize_positions
-from reid_zoo.models.presets import create
 from reid_zoo.progress import track
 from reid_zoo.training.averaging import Blend, RunMean
 from reid_zoo.training.data import TrainingData, Validation
@@ -29,6 +27,7 @@ from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.refitting import hash_layers, sharpen
 from reid_zoo.training.runner import Runner
 from reid_zoo.training.runs import RunFolder
+from reid_zoo.training.starting import freeze, starting_network
 from reid_zoo.zoo.encoder import Encoder
 from reid_zoo.zoo.graph import dtype_policy
 from reid_zoo.zoo.registry import load
@@ -56,8 +55,8 @@ def train(
         recipe: What to train and how.
         datasets: Labelled data. People of different data sets are different people.
         out: A folder for the checkpoint and, in the end, the model. The same call resumes from it.
-        start: A model to go on from. Its architecture then counts, unless the recipe names a `parent`,
-            whose place it takes.
+        start: A model to go on from. Its architecture then counts, unless it is of the architecture
+            of the recipe's `parent`, whose place it then takes.
         teacher: The model that the loss `teacher_ranking` learns from.
         unseen: More data sets, whose training people are only validated on.
         int8: Whether to save kernels as int8, at a quarter of the size.
@@ -69,9 +68,13 @@ def train(
     Raises:
         ReidError: The recipe does not fit the network, the data is too small, `out` holds something else,
             or the loss stopped being finite.
+
+    Example:
+        >>> train(RECIPES["fusion"].changed({"epochs": 2}), [reid_zoo.open_dataset("people/")], "runs/mine")
     """
     runner = runner or _default_runner()
-    start = start or (load(recipe.parent) if recipe.parent else None)
+    is_parent = bool(recipe.parent) and not start
+    start = load(recipe.parent) if is_parent else start
     ancestors = [model for model in (start, teacher) if model]
     data = TrainingData(recipe, datasets, unseen, ancestors, runner.replicas)
     sampler = data.sampler
@@ -87,15 +90,17 @@ def train(
 
     keras.utils.set_random_seed(recipe.seed)
     with runner.scope(), dtype_policy(runner.precision):
-        network = _network(recipe, start)
-        frozen = _freeze(network, recipe.frozen_stages)
-        objective = Objective(network, recipe, sampler.person_count, teacher and teacher.to_keras())
+        network = starting_network(recipe, start, is_parent)
+        frozen = freeze(network, recipe.frozen_stages)
+        objective = Objective(network, recipe, sampler.appearance_people, has_teacher=teacher is not None)
         optimizer = build_optimizer(recipe, objective, sampler.steps, runner.replicas)
     sharpened = hash_layers(network) if recipe.sharpen else []
     mean, blend = RunMean(network, recipe.averaged, sampler.steps), Blend(network, recipe.blend)
-    for model in filter(None, (network, objective.teacher)):
-        runner.accelerate(model)
+    runner.accelerate(network)
     data.decode(network.inputs[0].shape[1:3])
+    if teacher:
+        embed = partial(teacher.embed, [x for kept in data.kept for x in sources_of(kept)])
+        data.learn_from(run.teacher_embeddings(embed) if run else embed())
     if not (run and run.resumes):
         objective.imprint(*data.sample(2))
 
@@ -140,23 +145,6 @@ def _default_runner() -> Runner:
     from reid_zoo.training.distributed import TensorFlowRunner
 
     return TensorFlowRunner()
-
-
-def _network(recipe: Recipe, start: Encoder | None) -> keras.Model:
-    if not start:
-        return create(recipe.architecture, **recipe.settings)
-    if not recipe.parent:
-        return start.to_keras()
-    network, parent = create(recipe.architecture, **recipe.settings | {"pretrained": False}), start.to_keras()
-    values = [
-        resize_positions(old.value, *new.shape[:2]) if old.name == new.name == "position" else old.value
-        for old, new in zip(parent.weights, network.weights, strict=False)
-    ]
-    if [tuple(x.shape) for x in values] != [tuple(weight.shape) for weight in network.weights]:
-        raise ReidError(f"the weights of {start.name} do not fit the architecture {recipe.architecture}")
-    for weight, value in zip(network.weights, values, strict=True):
-        weight.assign(value)
-    return network
 
 
 def _fit(
@@ -211,19 +199,6 @@ def _fit(
 
 def _summary(scores: Validation) -> str:
     return "".join(f"; {name}: rank-1 {s['rank1']:.1f}, mAP {s['map']:.1f}" for name, s in scores.items())
-
-
-def _freeze(network: keras.Model, stages: int) -> list[keras.Layer]:
-    """Freeze each backbone's stem and first stages, and return the layers that were trainable."""
-    if stages and not stage_count(network):
-        raise ReidError(f"{network.name} has no backbone with stages to freeze; set frozen_stages=0")
-    early = (
-        layer for backbone in backbone_stages(network) for layer, stage in backbone.items() if stage <= stages
-    )
-    frozen = [layer for layer in early if stages and layer.trainable]
-    for layer in frozen:
-        layer.trainable = False
-    return frozen
 
 
 def digest(sets: Sequence[Records]) -> str:

@@ -102,6 +102,18 @@ def straight_through_sign(x: Tensor) -> Tensor:
     return relaxed + ops.stop_gradient(ops.sign(x) - relaxed)
 
 
+def cross_camera_identity(logits: Tensor, own: Tensor, here: Tensor) -> Tensor:
+    """Per image, the mean cross-entropy of each right answer against all the wrong ones.
+
+    All three are [images, appearances]. `own` marks the image's person, and `here` that person under the
+    image's camera, which is a right answer only for someone whom no other camera saw.
+    """
+    elsewhere = own & ~here
+    right = ops.cast(ops.where(ops.any(elsewhere, axis=1, keepdims=True), elsewhere, own), logits.dtype)
+    wrong = ops.logsumexp(logits - 1e4 * ops.cast(own, logits.dtype), axis=1, keepdims=True)
+    return ops.sum(right * ops.softplus(wrong - logits), axis=1) / ops.sum(right, axis=1)
+
+
 def camera_bias(vectors: Tensor, people: Tensor, cameras: Tensor) -> Tensor:
     """How much more alike strangers look under one camera than under two."""
     strangers = 1 - ops.cast(same_label(people), vectors.dtype)
@@ -111,8 +123,8 @@ def camera_bias(vectors: Tensor, people: Tensor, cameras: Tensor) -> Tensor:
     return (means[0] - means[1]) * ops.max(together) * ops.max(apart)
 
 
-def ranking_divergence(similarities: Tensor, wanted: Tensor, sharpness: float = 10.0) -> Tensor:
-    """Per image, the KL divergence between two softmax rankings of the rest of the batch."""
-    itself = ops.eye(ops.shape(wanted)[0], dtype=wanted.dtype) * 1e4
-    log_p, log_q = (ops.log_softmax(sharpness * x - itself) for x in (wanted, similarities))
+def ranking_divergence(logits: Tensor, wanted: Tensor, people: Tensor) -> Tensor:
+    """Per image, the KL divergence between two softmaxes [N, people] over everyone but its own person."""
+    own = ops.one_hot(ops.cast(people, "int32"), logits.shape[-1], dtype=logits.dtype) * 1e4
+    log_p, log_q = (ops.log_softmax(x - own) for x in (wanted, logits))
     return ops.sum(ops.exp(log_p) * (log_p - log_q), axis=1)

@@ -20,36 +20,38 @@ from reid_zoo.training.inference import outputs_of
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.terms import LOSSES, Task, Term
 
+_LABELS = ("people", "cameras", "appearances", "looks", "teacher")
+
 
 class Objective:
     """A network with the losses of a recipe."""
 
     def __init__(
-        self, network: keras.Model, recipe: Recipe, person_count: int, teacher: keras.Model | None = None
+        self, network: keras.Model, recipe: Recipe, appearance_people: NDArray[Any], has_teacher: bool = False
     ) -> None:
-        self.network, self.teacher, self._recipe = network, teacher, recipe
-        task = Task(network, recipe, person_count, teacher is not None)
+        self.network, self._recipe = network, recipe
+        task = Task(network, recipe, appearance_people, has_teacher)
         self.terms = {name: _build_term(name, task) for name in recipe.losses}
         self._features = feature_tensors(network)
         self._probe = keras.Model(network.inputs[0], self._features)
-        self._token_layers = [layer for layer in nested_layers(network) if isinstance(layer, Tokens)]
+        self._token_layers = [layer for layer in nested_layers(network) if _is_stem(layer)]
         if recipe.patch_dropout and not self._token_layers:
             raise ReidError(f"{network.name} has no transformer, so no patches to drop; set patch_dropout=0")
-        if recipe.small_size:
-            _accept_other_sizes(self._probe, network)
+        if recipe.small_size and _has_one_size(network):
+            raise ReidError(f"{network.name} works at one size only; set small_size=[]")
+        if recipe.small_size or recipe.patch_dropout:
+            for model in (self._probe, *(x for x in nested_layers(network) if isinstance(x, keras.Model))):
+                model.input_spec = keras.InputSpec(ndim=4)
         self.state = [*network.variables, *(v for term in self.terms.values() for v in term.variables)]
         own = (v for term in self.terms.values() for v in term.variables if v.trainable)
         self.trainable_variables = [*network.trainable_variables, *own]
-        self.constants = teacher.variables if teacher else []
 
     def augment(self, batch: Batch, view: View) -> Batch:
-        """The batch with augmented `images`. A teacher sees the true colours, and nothing erased."""
+        """The batch with augmented `images`, and the label of each one's look."""
         recipe, pixels, noise = self._recipe, batch["images"], batch["noise"]
         size = view.size or pixels.shape[1:3]
-        shown = {"images": augment(pixels, noise, size, recipe.zoom, recipe.colour, recipe.erase)}
-        if self.teacher:
-            shown["teacher"] = augment(pixels, noise, self.teacher.inputs[0].shape[1:3], recipe.zoom)
-        return shown | {"people": batch["people"], "cameras": batch["cameras"], "looks": look_of(noise)}
+        images = augment(pixels, noise, size, recipe.zoom, recipe.colour, recipe.erase)
+        return {**batch, "images": images, "looks": look_of(noise)}
 
     def __call__(
         self, batch: Batch, view: View, gather: Callable[[Tensor], Tensor] = lambda x: x
@@ -58,9 +60,7 @@ class Objective:
 
         `gather` joins the replicas' shares of a tensor.
         """
-        seen = {name: batch[name] for name in ("people", "cameras", "looks")}
-        if self.teacher:
-            seen["teacher"] = ops.stop_gradient(self.teacher(batch["teacher"], training=False))
+        seen = {name: batch[name] for name in _LABELS if name in batch}
         self._drop_patches(view.patch_dropout)
         seen |= self._probe(batch["images"], training=True)
         self._drop_patches(0.0)
@@ -100,9 +100,10 @@ def _build_term(name: str, task: Task) -> Term:
         raise ReidError(f"cannot use the loss {name}: {error}") from error
 
 
-def _accept_other_sizes(probe: keras.Model, network: keras.Model) -> None:
-    layers = list(nested_layers(network))
-    if any(isinstance(layer, keras.layers.Cropping2D | keras.layers.Reshape) for layer in layers):
-        raise ReidError(f"{network.name} works at one size only; set small_size=[]")
-    for model in (probe, *(layer for layer in layers if isinstance(layer, keras.Model))):
-        model.input_spec = keras.InputSpec(ndim=4)
+def _is_stem(layer: keras.Layer) -> bool:
+    """Whether a transformer's patches enter here, rather than the tokens of its earlier blocks."""
+    return isinstance(layer, Tokens) and layer.name == "tokens"
+
+
+def _has_one_size(network: keras.Model) -> bool:
+    return any(isinstance(x, keras.layers.Cropping2D | keras.layers.Reshape) for x in nested_layers(network))

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras.optimizers import schedules
 
-from reid_zoo.models.backbones import backbone_stages
+from reid_zoo.models.backbones import backbone_stages, stage_count
 from reid_zoo.training.objective import Objective
 from reid_zoo.training.recipes import Recipe
 
@@ -17,8 +17,9 @@ _SGD_DROP = 70 / 75  # DFBP divides its rate by ten after 70 of 75 epochs
 def build_optimizer(recipe: Recipe, objective: Objective, steps: int, replicas: int = 1) -> keras.Optimizer:
     """AdamW clips the gradient to a norm of 1. Keras does that before it sums the replicas' gradients."""
     rate, variables = recipe.learning_rate, objective.trainable_variables
+    deepest = stage_count(objective.network)
     share_of = {
-        id(weight): recipe.backbone_rate * recipe.layer_decay ** (max(stages.values()) - stage)
+        id(weight): recipe.backbone_rate * recipe.layer_decay ** (deepest - stage)
         for stages in backbone_stages(objective.network)
         for layer, stage in stages.items()
         for weight in layer.weights

@@ -111,7 +111,7 @@ _PDH = Recipe(
 )
 _FUSION = Recipe(
     "fusion",
-    {"prototype": 1.0, "fused_triplet": 0.5, "code_prototype": 0.3},
+    {"prototype": 1.0, "fused_triplet": 0.5, "code_prototype": 0.3, "same_camera": 4.0},
     epochs=14,
     people_per_batch=16,
     images_per_person=3,
@@ -120,9 +120,11 @@ _FUSION = Recipe(
     layer_decay=0.9,
     frozen_stages=2,
     zoom=0.1,
+    colour=1.7,
+    looks=3,
     erase=0.0,
     patch_dropout=0.3,
-    small_size=[140, 56],
+    small_size=[126, 56],
     blend=0.4,
     held_out=0.05,
     validations=3,
@@ -131,7 +133,21 @@ _FUSION = Recipe(
 RECIPES = {
     **{f"pdh_{partition}": replace(_PDH, architecture=f"pdh_{partition}") for partition in PARTITIONS},
     "pdh_paper": replace(_PDH, losses={"triplet_hash": 1.0}),
-    "dfbp": Recipe("dfbp", {"identity": 1.0, "verification": 1.0, "part_identity": 0.5, "batch_hard": 1.0}),
+    "dfbp": replace(
+        _FUSION,
+        architecture="dfbp",
+        losses={"identity": 0.5, "verification": 0.5, "camera_prototype": 1.0, "same_camera": 4.0},
+        parent="fusion",
+        epochs=2,
+        frozen_stages=9,
+        small_size=[],
+        blend=0.0,
+        averaged=0.5,
+        validations=1,
+    ),
+    "dfbp_resnet18": Recipe(
+        "dfbp_resnet18", {"identity": 1.0, "verification": 1.0, "part_identity": 0.5, "batch_hard": 1.0}
+    ),
     "dfbp_resnet50": Recipe(
         "dfbp_resnet50",
         {"identity": 1.0, "verification": 1.0},
@@ -160,7 +176,15 @@ RECIPES = {
         validations=1,
     ),
     "fusion_large": replace(
-        _FUSION, architecture="fusion_large", epochs=4, backbone_rate=0.133, blend=0.3, frozen_stages=3
+        _FUSION,
+        architecture="fusion_large",
+        epochs=3.5,
+        backbone_rate=0.15,
+        frozen_stages=4,
+        patch_dropout=0.4,
+        small_size=[126, 70],
+        blend=0.25,
+        validations=1,
     ),
 }
 

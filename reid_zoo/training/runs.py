@@ -1,13 +1,14 @@
 """A run's folder: its recipe, log and checkpoint, and at the end its model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
@@ -25,6 +26,7 @@ class RunFolder:
     def __init__(self, folder: Path, recipe: Recipe, inputs: dict[str, Any], writer: bool) -> None:
         self._folder, self._recipe, self._writer = folder, recipe, writer
         self._checkpoint = folder / "checkpoint.safetensors"
+        self._teacher = folder / "teacher.safetensors"
         if writer:
             claim_folder(folder, {"recipe": asdict(recipe), **inputs})
 
@@ -58,6 +60,16 @@ class RunFolder:
             with staged(self._checkpoint) as staging:
                 save_file({**arrays, "step": np.array(step)}, staging)
 
+    def teacher_embeddings(self, embed: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """What `embed` gives. It is kept until the run ends, so that resuming does not wait for it again."""
+        if self._teacher.exists():
+            return load_file(self._teacher)["embeddings"]
+        embeddings = embed()
+        if self._writer:
+            with staged(self._teacher) as staging:
+                save_file({"embeddings": embeddings}, staging)
+        return embeddings
+
     def log(self, entry: dict[str, Any]) -> None:
         if self._writer:
             with (self._folder / "log.jsonl").open("a") as file:
@@ -70,3 +82,4 @@ class RunFolder:
                 with staged(self._folder / name) as staging:
                     staging.write_bytes(content)
             self._checkpoint.unlink(missing_ok=True)
+            self._teacher.unlink(missing_ok=True)

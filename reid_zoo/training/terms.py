@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 from numpy.typing import NDArray
 
@@ -32,8 +33,13 @@ class Task:
 
     network: keras.Model
     recipe: Recipe
-    people: int
+    appearance_people: NDArray[Any]  # the person of each appearance, which is one person under one camera
     has_teacher: bool = False
+
+    @property
+    def people(self) -> int:
+        """How many people the run trains on."""
+        return int(self.appearance_people.max()) + 1
 
     def widths(self, feature: str) -> list[int]:
         """The width of each tensor of one of the network's features."""
@@ -67,7 +73,8 @@ class Term:
 
         Args:
             seen: The whole batch in float32: a list of tensors for each of the network's features, the labels
-                `people`, `cameras` and `looks`, and any `teacher`'s output. Rows are grouped by person.
+                `people`, `cameras`, `appearances` and `looks`, and any `teacher`'s cosines [images, people].
+                Rows are grouped by person.
         """
         raise NotImplementedError
 
@@ -167,9 +174,11 @@ class Prototype(Term):
 
     imprinted = "fused"
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, label: str = "people") -> None:
         super().__init__(task)
-        shape = (task.people, *task.widths("fused"))
+        self._label = label
+        self._owners = np.arange(task.people) if label == "people" else task.appearance_people
+        shape = (len(self._owners), *task.widths("fused"))
         self._prototypes = keras.Variable(
             "zeros", shape, "float32", trainable=False, autocast=False, aggregation="only_first_replica"
         )
@@ -177,40 +186,53 @@ class Prototype(Term):
         self._loss = losses.IdentityLoss(task.recipe.smoothing).call
 
     def imprint(self, centres: list[NDArray[Any]]) -> None:
-        self._prototypes.assign(normalize(centres[0]))
+        self._prototypes.assign(normalize(centres[0])[self._owners])
 
     def __call__(self, seen: Batch) -> Tensor:
         features, prototypes = ops.normalize(seen["fused"][0]), self._prototypes.value
-        loss = self._classify(seen["people"], features, prototypes)  # before they move towards this batch
-        each = self.task.recipe.images_per_person
-        people = ops.cast(seen["people"][::each], "int32")
-        means = ops.mean(ops.reshape(ops.stop_gradient(features), (-1, each, features.shape[1])), axis=1)
-        moved = _PROTOTYPE_MOMENTUM * ops.take(prototypes, people, axis=0) + (1 - _PROTOTYPE_MOMENTUM) * means
-        self._prototypes.assign(ops.scatter_update(prototypes, people[:, None], ops.normalize(moved)))
+        loss = self._compare(seen, features, prototypes)  # before they move towards this batch
+        rows = ops.cast(seen[self._label], "int32")
+        same = ops.cast(losses.same_label(rows), "float32")
+        means = ops.matmul(same / ops.sum(same, axis=1, keepdims=True), ops.stop_gradient(features))
+        moved = _PROTOTYPE_MOMENTUM * ops.take(prototypes, rows, axis=0) + (1 - _PROTOTYPE_MOMENTUM) * means
+        self._prototypes.assign(ops.scatter_update(prototypes, rows[:, None], ops.normalize(moved)))
         return loss
 
-    def _classify(self, people: Tensor, features: Tensor, prototypes: Tensor) -> Tensor:
+    def _compare(self, seen: Batch, features: Tensor, prototypes: Tensor) -> Tensor:
         """Both have unit length."""
-        return self._loss(people, _PROTOTYPE_SCALE * ops.einsum("nd,pd->np", features, prototypes))
+        return self._loss(seen["people"], _logits(features, prototypes))
+
+
+class CameraPrototype(Prototype):
+    """An image should be nearer to its person under each other camera than to any stranger under any."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task, "appearances")
+
+    def _compare(self, seen: Batch, features: Tensor, prototypes: Tensor) -> Tensor:
+        own = ops.equal(ops.cast(seen["people"], "int32")[:, None], self._owners[None])
+        here = ops.equal(ops.cast(seen["appearances"], "int32")[:, None], ops.arange(len(self._owners)))
+        return losses.cross_camera_identity(_logits(features, prototypes), own, here)
 
 
 class CodePrototype(Prototype):
-    """The same for the code's first 64, 128 and 256 bits. The hash layer encodes the prototypes too."""
+    """The code's first 64, 128 and 256 bits should each be nearest to those of the person's prototype."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         task.widths("hash")
         (self._hash,) = feature_layers(task.network, "hash")
 
-    def _classify(self, people: Tensor, features: Tensor, prototypes: Tensor) -> Tensor:
+    def _compare(self, seen: Batch, features: Tensor, prototypes: Tensor) -> Tensor:
         kernel = ops.normalize(ops.cast(self._hash.kernel[:, : _SHORT_BITS[-1]], "float32"), axis=0)
         relaxed, centres = (_unit_rms(ops.matmul(x, kernel)) for x in (features, prototypes))
         code, centres = losses.straight_through_sign(relaxed), ops.tanh(centres)
-        classify = super()._classify
         return _mean_over(
             _SHORT_BITS,
             code.shape[1],
-            lambda bits: classify(people, ops.normalize(code[:, :bits]), ops.normalize(centres[:, :bits])),
+            lambda bits: self._loss(
+                seen["people"], _logits(*(ops.normalize(x[:, :bits]) for x in (code, centres)))
+            ),
         )
 
 
@@ -244,16 +266,17 @@ class SameCamera(Term):
         )
 
 
-class TeacherRanking(Term):
-    """The fused feature should rank the batch as a teacher's output does."""
+class TeacherRanking(Prototype):
+    """The fused feature should rank the other people's prototypes as a teacher ranks their means."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         if not task.has_teacher:
             raise ReidError("it learns from a teacher; pass one, such as fusion_large, with --teacher")
 
-    def __call__(self, seen: Batch) -> Tensor:
-        return losses.ranking_divergence(losses.cosines(seen["fused"][0]), losses.cosines(seen["teacher"]))
+    def _compare(self, seen: Batch, features: Tensor, prototypes: Tensor) -> Tensor:
+        wanted = _PROTOTYPE_SCALE * seen["teacher"]
+        return losses.ranking_divergence(_logits(features, prototypes), wanted, seen["people"])
 
 
 LOSSES: dict[str, Callable[[Task], Term]] = {
@@ -266,6 +289,7 @@ LOSSES: dict[str, Callable[[Task], Term]] = {
     "part_identity": partial(Identity, feature="part"),
     "code_identity": CodeIdentity,
     "prototype": Prototype,
+    "camera_prototype": CameraPrototype,
     "code_prototype": CodePrototype,
     "verification": Verification,
     "same_camera": SameCamera,
@@ -275,6 +299,10 @@ LOSSES: dict[str, Callable[[Task], Term]] = {
 
 def _batch_hard(people: Tensor, scale: float, vectors: Tensor) -> Tensor:
     return losses.TripletHashLoss(margin=None, mining="hard").call(people, scale * ops.normalize(vectors))
+
+
+def _logits(features: Tensor, prototypes: Tensor) -> Tensor:
+    return _PROTOTYPE_SCALE * ops.einsum("nd,pd->np", features, prototypes)
 
 
 def _unit_rms(x: Tensor) -> Tensor:

@@ -67,6 +67,7 @@ def test_own_partition_and_shared_weights():
         ("pdh_entire", {"backbone": "resnet19"}, "resnet18"),
         ("dfbp", {"alpha": [0.5, 0.5]}, "2 weights for 3"),
         ("dfbp", {"eta": -1}, "negative"),
+        ("dfbp", {"part_backbone": "resnet18", "shared_stages": 2}, "at most 0"),
     ],
 )
 def test_wrong_settings_name_the_fix(name, settings, message):
@@ -102,6 +103,21 @@ def test_dfbp_fuses_by_equations_6_and_7_and_its_weights_change_without_training
         fused = np.hstack([eta * normalize(summed), phi * normalize(body.numpy())])
         output = reid_zoo.Encoder.from_keras(network).to_keras().predict(IMAGES, verbose=0)
         np.testing.assert_allclose(output @ output.T, fused @ fused.T, atol=1e-4)
+
+
+def test_sharing_stages_leaves_a_resnets_body_feature_as_it_was():
+    settings = dict.fromkeys(("body_backbone", "part_backbone"), Backbone("resnet18", stages=2))
+    networks = [reid_zoo.create("dfbp", shared_stages=shared, **settings) for shared in (0, 1)]
+    apart, shared = (keras.Model(x.input, x.get_layer("body_feature").output)(IMAGES) for x in networks)
+    np.testing.assert_allclose(apart, shared, atol=1e-5)
+    assert networks[1].count_params() < networks[0].count_params()
+
+
+def test_a_transformer_dfbp_runs_on_the_fast_engine_as_in_keras():
+    network = reid_zoo.create("dfbp", body_backbone="small", part_backbone="small", pretrained=False)
+    images = np.random.default_rng(0).integers(256, size=(2, 168, 84, 3), dtype=np.uint8)
+    cosines = reid_zoo.Encoder.from_keras(network).on_cpu().embed(images) * normalize(network(images).numpy())
+    assert cosines.sum(axis=1).min() > 0.99
 
 
 def test_unfused_features_give_the_models_cosines(monkeypatch):
@@ -153,7 +169,7 @@ def test_each_model_has_its_own_input_size():
         reid_zoo.create(name, backbone="small", pretrained=False).input.shape[1:3]
         for name in ("fusion", "fusion_fast")
     ]
-    assert sizes == [(182, 84), (140, 56)]
+    assert sizes == [(168, 84), (126, 56)]
 
 
 def test_dropped_patches_leave_whole_rows_of_positioned_tokens():

@@ -155,6 +155,18 @@ def test_fusion_trains_at_two_sizes_blends_and_lends_its_blocks_to_a_faster_mode
         train(fast.changed({"settings.bits": 8}), [data], start=blended)
 
 
+def test_dfbp_takes_its_blocks_from_fusion_and_trains_each_copy_apart(data):
+    parent = reid_zoo.Encoder.from_keras(small_fusion())
+    settings = {"body_backbone": "small", "part_backbone": "small", "input_size": [84, 42], "bits": 128}
+    recipe = replace(RECIPES["dfbp"], steps=3, people_per_batch=4, frozen_stages=1, settings=settings)
+    before, after = (read_arrays(model.files()) for model in (parent, train(recipe, [data], start=parent)))
+    shared = "trunk_backbone/layer1_fc1/0.kernel"
+    assert (before[shared] == after[shared]).all()
+    body, part = (after[f"{x}_network/{x}_network_backbone/layer2_fc1/0.kernel"] for x in ("body", "part"))
+    for other in (before["trunk_backbone/layer2_fc1/0.kernel"], part):
+        assert 1e-5 < np.abs(body - other).max() < 1e-2
+
+
 def test_a_continued_run_gets_new_batches_and_holds_out_only_strangers(data, tiny_model):
     def people(training):
         return {record.person for record in training.kept[0]}
@@ -221,25 +233,27 @@ def precision(request):
     keras.config.set_dtype_policy("float32")
 
 
-@pytest.mark.parametrize("name", ["pdh_overlap4", "pdh_paper", "dfbp", "fusion"])
+@pytest.mark.parametrize("name", ["pdh_overlap4", "pdh_paper", "dfbp", "dfbp_resnet18", "fusion"])
 def test_each_recipes_losses_reach_every_weight(name, data, precision):
     import tensorflow as tf
 
     recipe = replace(RECIPES[name], people_per_batch=3, images_per_person=2)
     settings = {
-        "pdh": {"backbone": SMALL, "bits_per_part": 8},
-        "dfbp": {"body_backbone": SMALL, "part_backbone": SMALL},
+        "pdh_overlap4": {"backbone": SMALL, "bits_per_part": 8},
+        "dfbp": {"body_backbone": "small", "part_backbone": "small"},
+        "dfbp_resnet18": {"body_backbone": SMALL, "part_backbone": SMALL},
         "fusion": {"backbone": "small", "bits": 256},
-    }[recipe.architecture.partition("_")[0]]
+    }[recipe.architecture]
     keras.utils.set_random_seed(0)
     network = reid_zoo.create(recipe.architecture, pretrained=False, **settings)
-    objective, rng = Objective(network, recipe, 20), np.random.default_rng(0)
+    sampler = Sampler(recipe, [data.train])
+    objective, rng = Objective(network, recipe, sampler.appearance_people), np.random.default_rng(0)
     for term in objective.terms.values():
         if term.imprinted:
             term.imprint([rng.normal(size=(20, width)) for width in term.task.widths(term.imprinted)])
     images = rng.integers(256, size=(6, *network.input.shape[1:]), dtype=np.uint8)
     view = View(tuple(recipe.small_size), recipe.patch_dropout)
-    batch = objective.augment(Sampler(recipe, [data.train]).batch(0) | {"images": images}, view)
+    batch = objective.augment(sampler.batch(0) | {"images": images}, view)
     with tf.GradientTape() as tape:
         terms = objective(batch, view)
     assert terms.keys() == {*recipe.losses, "loss"}
@@ -247,16 +261,22 @@ def test_each_recipes_losses_reach_every_weight(name, data, precision):
         assert 0 < np.abs(gradient).max() < np.inf
 
 
-def test_prototypes_classify_by_cosine_and_then_follow_their_people():
-    recipe = Recipe("fusion", {"prototype": 1}, images_per_person=2, smoothing=0)
-    (term,) = Objective(small_fusion(), recipe, 3).terms.values()
-    rng, people = np.random.default_rng(0), np.array([2, 2, 0, 0])
-    before, features = (normalize(rng.normal(size=(rows, 256))) for rows in (3, 4))
-    term.imprint([before])
-    loss = term({"fused": [5 * features], "people": people})
-    expected = -log_softmax(features @ before.T / 0.05, axis=1)[np.arange(4), people]
+def test_camera_prototypes_ask_for_the_person_under_other_cameras_and_then_follow_their_images():
+    owners = np.array([0, 0, 0, 1, 2], np.int32)  # three cameras saw the first person
+    (term,) = Objective(small_fusion(), Recipe("fusion", {"camera_prototype": 1}), owners).terms.values()
+    rng, appearances = np.random.default_rng(0), np.array([4, 4, 0, 1])
+    before, features = (normalize(rng.normal(size=(rows, 256))) for rows in (5, 4))
+    term.variables[0].assign(before)
+    loss = term({"fused": [5 * features], "people": owners[appearances], "appearances": appearances})
+    answers = [([4], [0, 1, 2, 3]), ([4], [0, 1, 2, 3]), ([1, 2], [3, 4]), ([0, 2], [3, 4])]
+    expected = [
+        -np.mean([log_softmax(logits[[k, *wrong]])[0] for k in right])
+        for logits, (right, wrong) in zip(features @ before.T / 0.05, answers, strict=True)
+    ]
     np.testing.assert_allclose(loss, expected, rtol=1e-4)
-    before[[2, 0]] = normalize(0.3 * before[[2, 0]] + 0.7 * features.reshape(2, 2, -1).mean(axis=1))
+    before[[4, 0, 1]] = normalize(
+        0.3 * before[[4, 0, 1]] + 0.7 * np.stack([features[:2].mean(0), *features[2:]])
+    )
     np.testing.assert_allclose(term.variables[0].numpy(), before, atol=1e-6)
 
 
@@ -271,6 +291,7 @@ def test_a_teacher_of_another_size_and_width_pulls_the_ranking_towards_its_own(d
         start=reid_zoo.Encoder.from_keras(small_fusion()),
         teacher=tiny_model,
     )
+    assert not (tmp_path / "run/teacher.safetensors").exists()
     log = [
         json.loads(line)["losses"]["loss"] for line in (tmp_path / "run/log.jsonl").read_text().splitlines()
     ]
@@ -291,7 +312,9 @@ def test_a_user_can_add_a_loss(data, tiny_model, monkeypatch):
 def test_each_stage_is_updated_as_by_kerass_optimizer_at_its_own_rate(optimizer):
     network = small_fusion()
     changes = {"optimizer": optimizer, "learning_rate": 0.1, "backbone_rate": 0.5, "layer_decay": 0.1}
-    objective = Objective(network, Recipe("fusion", {"batch_hard": 1}, weight_decay=0.5, **changes), 3)
+    objective = Objective(
+        network, Recipe("fusion", {"batch_hard": 1}, weight_decay=0.5, **changes), np.arange(3)
+    )
     ours, variables = (
         build_optimizer(objective.terms["batch_hard"].task.recipe, objective, 10),
         network.trainable_variables,
@@ -326,7 +349,7 @@ def test_a_saved_dfbp_trains_on_in_a_fresh_process(folder, tmp_path):
     joining.name = "concatenate"
     reid_zoo.Encoder.from_keras(network).save(tmp_path / "start")
     options = ["--start", tmp_path / "start", "--out", tmp_path / "run", "--set", "steps=1"]
-    subprocess.run([sys.executable, "-m", "reid_zoo", "train", "dfbp", folder, *options], check=True)
+    subprocess.run([sys.executable, "-m", "reid_zoo", "train", "dfbp_resnet18", folder, *options], check=True)
     assert reid_zoo.load(tmp_path / "run").card["started_from"] == "dfbp"
 
 
