@@ -1,4 +1,4 @@
-"""The API reference lists what users are shown. Like the manual, these tests read the source with griffe."""
+"""The API reference lists what users are shown, and all of it is documented. griffe reads the source."""
 
 import json
 import re
@@ -51,3 +51,28 @@ def test_what_is_exported_or_imported_by_an_example_is_in_the_reference(package,
             names |= {f"{module}.{name.strip()}" for name in imported.split(",")}
     paths = {resolve(package[name.removeprefix("reid_zoo.")]).path for name in names}
     assert not paths - listed.keys()
+
+
+def gaps(found):
+    """What the docstring of a class or function lacks. A class's arguments may be described in `__init__`."""
+    function = found.members.get("__init__") if found.is_class else found
+    docstrings = [each.docstring for each in (found, function) if each is not None and each.docstring]
+    if not docstrings:
+        return ["a docstring"]
+    if function is None or not function.lineno:  # a dataclass's is generated
+        return []
+    sections = {section.kind.value for docstring in docstrings for section in docstring.parsed}
+    wanted = {
+        "Args": "parameters" not in sections and {p.name for p in function.parameters} - {"self", "cls"},
+        "Returns": not {"returns", "yields"} & sections and str(function.returns) != "None",
+    }
+    return [section for section, lacking in wanted.items() if lacking]
+
+
+def test_everything_in_the_reference_is_documented(listed):
+    missing = [
+        f"{path} lacks {' and '.join(lacking)}"
+        for path, found in sorted(listed.items())
+        if (found.is_class or found.is_function) and (lacking := gaps(found))
+    ]
+    assert not missing, "\n".join(missing)
