@@ -29,9 +29,18 @@ def triplet_hash(to_positive: Tensor, to_negative: Tensor, margin: float | None 
 class TripletHashLoss(keras.losses.Loss):
     """The triplet loss of one branch, from person numbers [N] and relaxed codes [N, bits].
 
-    `mining="none"` is the paper's: an anchor averages over all of its triplets in the batch. `"hard"` takes
-    its farthest positive and nearest negative. The paper writes the plain L2 distance, but prints the
-    gradients of the `squared` one. An anchor with no triplet costs nothing.
+    An anchor with no triplet costs nothing.
+
+    Args:
+        margin: How much farther a negative should be than a positive. None softens the hinge.
+        mining: With "none", as in the paper, an anchor averages over all of its triplets in the batch. With
+            "hard", it takes its farthest positive and its nearest negative.
+        squared: Whether to square the L2 distances. The paper writes the plain distance, but prints the
+            gradients of the squared one.
+        **kwargs: The arguments of any Keras loss.
+
+    Raises:
+        ReidError: `mining` is unknown.
     """
 
     def __init__(
@@ -60,7 +69,12 @@ class TripletHashLoss(keras.losses.Loss):
 
 @serializable
 class IdentityLoss(keras.losses.Loss):
-    """DFBP's equations 4 and 5: cross-entropy of person numbers [N] and logits [N, people]."""
+    """DFBP's equations 4 and 5: cross-entropy of person numbers [N] and logits [N, people].
+
+    Args:
+        smoothing: The share of the target that is spread evenly over all people.
+        **kwargs: The arguments of any Keras loss.
+    """
 
     def __init__(self, smoothing: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -51,7 +51,7 @@ class Objective:
         recipe, pixels, noise = self._recipe, batch["images"], batch["noise"]
         size = view.size or pixels.shape[1:3]
         images = augment(pixels, noise, size, recipe.zoom, recipe.colour, recipe.erase)
-        return {**batch, "images": images, "looks": look_of(noise)}
+        return {**batch, "images": images, "looks": look_of(noise) * bool(recipe.colour)}
 
     def __call__(
         self, batch: Batch, view: View, gather: Callable[[Tensor], Tensor] = lambda x: x

@@ -82,14 +82,38 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Recipe":
-        """A recipe from its fields, as a file or a model's card holds them."""
+        """Read a recipe from its fields.
+
+        Args:
+            values: The fields by name, as a recipe's file or a model's card holds them.
+
+        Returns:
+            The recipe.
+
+        Raises:
+            ReidError: A field is unknown, or its value is wrong.
+        """
         values = {name: value for name, value in values.items() if value or name not in _RETIRED}
         for name in values.keys() - cls.__dataclass_fields__.keys():
             raise unknown_name("recipe field", name, cls.__dataclass_fields__)
         return cls(**values)
 
     def changed(self, changes: Mapping[str, Any]) -> "Recipe":
-        """A copy with other values. "settings.NAME" or "losses.NAME" is one entry; 0 drops a loss."""
+        """Copy the recipe with some other values.
+
+        Args:
+            changes: New values by field. "settings.NAME" or "losses.NAME" changes one entry of that field,
+                and a weight of 0 drops a loss.
+
+        Returns:
+            The new recipe.
+
+        Raises:
+            ReidError: A field is unknown, or its value is wrong.
+
+        Example:
+            >>> RECIPES["fusion"].changed({"epochs": 2, "settings.bits": 512})
+        """
         values = asdict(self)
         if "epochs" in changes:
             values["steps"] = 0  # which would override them
@@ -103,6 +127,11 @@ class Recipe:
         return Recipe(**values)
 
     def to_json(self) -> str:
+        """Write the recipe out.
+
+        Returns:
+            The text of a file that `reid-zoo train` takes in place of a recipe's name.
+        """
         return json.dumps(asdict(self), indent=2) + "\n"
 
 

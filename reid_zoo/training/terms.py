@@ -54,6 +54,9 @@ class Task:
 class Term:
     """One term of the objective. Subclass it, and add the class to `LOSSES` under a name.
 
+    Args:
+        task: The network, recipe and people that the term is for.
+
     Attributes:
         variables: What the term learns or remembers. Checkpoints hold these, and trainable ones are trained.
         imprinted: A feature whose mean for each person the term wants before the first step, if any.
@@ -66,15 +69,22 @@ class Term:
         self.variables: list[keras.Variable] = []
 
     def imprint(self, centres: list[NDArray[Any]]) -> None:
-        """Receive an array [people, width] for each tensor of the feature `imprinted`."""
+        """Start from the training people's mean features, before the first step.
+
+        Args:
+            centres: An array [people, width] for each tensor of the feature `imprinted`.
+        """
 
     def __call__(self, seen: Batch) -> Tensor:
-        """The loss, of any shape; its mean counts.
+        """Compute the term for one batch.
 
         Args:
             seen: The whole batch in float32: a list of tensors for each of the network's features, the labels
                 `people`, `cameras`, `appearances` and `looks`, and any `teacher`'s cosines [images, people].
                 Rows are grouped by person.
+
+        Returns:
+            The loss, of any shape. Its mean counts.
         """
         raise NotImplementedError
 

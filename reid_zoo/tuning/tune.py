@@ -38,17 +38,32 @@ _STEPS_PER_MINUTE = 4  # of the budget, for each trial
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """`chosen` is `best`, unless that did no better than `baseline` in the `check` on other people."""
+    """The result of `tune`.
+
+    Attributes:
+        trials: Every setting that was tried, with its score.
+        baseline: The trial of the setting that the model came with.
+        best: The trial with the highest score.
+        chosen: `best`, or `baseline` if `best` did no better in the check.
+        check: How the two compare on people who had no part in the choice.
+        path: The folder of the tuned model, or the file of the tuned recipe.
+        plot: The picture of the trials' scores.
+    """
 
     trials: list[Trial]
     baseline: Trial
     best: Trial
     chosen: Trial
     check: dict[str, Any]
-    path: Path  # the model's folder, or the recipe's file
+    path: Path
     plot: Path
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the result for JSON.
+
+        Returns:
+            The attributes by name, as `result.json` holds them.
+        """
         return asdict(self) | {"path": str(self.path), "plot": str(self.plot)}
 
     def __repr__(self) -> str:

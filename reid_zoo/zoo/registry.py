@@ -26,7 +26,11 @@ _WEIGHTS = Path(__file__).parent / "weights"
 
 
 def list_models() -> list[str]:
-    """The names that `load` has trained weights for. `create` knows more architectures."""
+    """List the zoo's trained models.
+
+    Returns:
+        The names that `load` has weights for. `create` knows more architectures.
+    """
     return [name for name in PRESETS if (_WEIGHTS / name).is_dir()]
 
 

@@ -261,6 +261,19 @@ def test_each_recipes_losses_reach_every_weight(name, data, precision):
         assert 0 < np.abs(gradient).max() < np.inf
 
 
+def test_prototypes_classify_by_cosine_and_then_follow_their_people():
+    recipe = Recipe("fusion", {"prototype": 1}, images_per_person=2, smoothing=0)
+    (term,) = Objective(small_fusion(), recipe, np.arange(3)).terms.values()
+    rng, people = np.random.default_rng(0), np.array([2, 2, 0, 0])
+    before, features = (normalize(rng.normal(size=(rows, 256))) for rows in (3, 4))
+    term.imprint([before])
+    loss = term({"fused": [5 * features], "people": people})
+    expected = -log_softmax(features @ before.T / 0.05, axis=1)[np.arange(4), people]
+    np.testing.assert_allclose(loss, expected, rtol=1e-4)
+    before[[2, 0]] = normalize(0.3 * before[[2, 0]] + 0.7 * features.reshape(2, 2, -1).mean(axis=1))
+    np.testing.assert_allclose(term.variables[0].numpy(), before, atol=1e-6)
+
+
 def test_camera_prototypes_ask_for_the_person_under_other_cameras_and_then_follow_their_images():
     owners = np.array([0, 0, 0, 1, 2], np.int32)  # three cameras saw the first person
     (term,) = Objective(small_fusion(), Recipe("fusion", {"camera_prototype": 1}), owners).terms.values()
