@@ -246,7 +246,7 @@ class CodePrototype(Prototype):
         )
 
 
-class Verification(Term):
+class Siamese(Term):
     """DFBP's Siamese loss. Each subregion meets the same subregion of its own person and of the next."""
 
     def __init__(self, task: Task) -> None:
@@ -301,7 +301,7 @@ LOSSES: dict[str, Callable[[Task], Term]] = {
     "prototype": Prototype,
     "camera_prototype": CameraPrototype,
     "code_prototype": CodePrototype,
-    "verification": Verification,
+    "verification": Siamese,
     "same_camera": SameCamera,
     "teacher_ranking": TeacherRanking,
 }
