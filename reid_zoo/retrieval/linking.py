@@ -19,6 +19,8 @@ _EXCESS = 3.0  # a pair is linked where it is twice as likely to be a match as n
 _LOWEST_WITHIN, _LOWEST_ACROSS, _HIGHEST = 0.65, 0.2, 0.8
 _TOLERATED = 3  # so many pairs of strangers may pass the highest threshold
 _ENOUGH_PAIRS = 10  # among fewer simultaneous tracks, one doubled box would set the floor
+_CROWD = 16  # fewer people hold few look-alikes, and too few pairs to test for them
+_NEVER = 1.0
 _USUAL_HALVES = 0.8  # assumed where no track has two crops
 
 
@@ -89,20 +91,29 @@ class _Tracks:
 
     def _decide(self, vectors: Embeddings, level: float, guess: Numbers) -> Numbers:
         rows, similarities = sample_pairs(vectors, np.flatnonzero(~self.fixed))
-        strangers = ImpostorDistribution.fit(similarities[guess[rows, None] != guess], guess.max() + 1)
+        count, different = guess.max() + 1, guess[rows, None] != guess
+        strangers = ImpostorDistribution.fit(similarities[different], count)
         # Somebody who turns around has halves less alike than two look-alikes, of whom a crowd has many.
-        rivals = (guess.max() + 1) ** 2 / 2
+        rivals = count**2 / 2
         highest = max(_HIGHEST * level, strangers.quantile(rivals / (rivals + _TOLERATED)))
 
         def threshold(pairs: np.ndarray, lowest: float) -> float:
             estimate = strangers.threshold(similarities[pairs], _EXCESS)
             return float(np.clip(estimate, lowest * level, highest))
 
-        same_camera = self.cameras[rows, None] == self.cameras
-        within = threshold(same_camera & (rows[:, None] != np.arange(len(vectors))), _LOWEST_WITHIN)
-        across = threshold(~same_camera, _LOWEST_ACROSS)
+        def nobody_returns(pairs: np.ndarray) -> bool:
+            alone = ImpostorDistribution.fit(similarities[pairs & different], count)
+            # A pair of two of the rows is listed both ways.
+            return count >= _CROWD and alone.explains(similarities[pairs], 1 + len(rows) / len(vectors))
+
+        crossing = self.cameras[rows, None] != self.cameras
+        staying = ~crossing & (rows[:, None] != np.arange(len(vectors)))
+        within = _NEVER if nobody_returns(staying) else threshold(staying, _LOWEST_WITHIN)
+        across = _NEVER if nobody_returns(crossing) else threshold(crossing, _LOWEST_ACROSS)
         thresholds = Thresholds(max(within, self._floor(vectors)), across, across)
         people = self._merge(vectors, thresholds, self.start)
+        if across == _NEVER:
+            return people
         # Those who still lack a match under each other's cameras have fewer rivals, so less evidence will do.
         shares = camera_shares(self.cameras, people)[people]
         disjoint = threshold(shares[rows] @ shares.T == 0, _LOWEST_ACROSS)
