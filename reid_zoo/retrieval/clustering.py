@@ -10,6 +10,7 @@ from reid_zoo.codes import Codes, Embeddings, normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes
 from reid_zoo.retrieval.agglomeration import Thresholds, average_linkage, camera_shares
+from reid_zoo.retrieval.one_person import groups_if_one_person
 from reid_zoo.retrieval.strangers import ImpostorDistribution, sample_pairs
 from reid_zoo.retrieval.whitening import (
     Numbers,
@@ -57,7 +58,8 @@ def cluster_codes(codes: ArrayLike, cameras: Sequence[str | None] | None = None)
     originals = numbered(list(map(bytes, codes)))
     firsts = np.unique(originals, return_index=True)[1]
     views = numbered([None if cameras is None else cameras[first] for first in firsts])
-    people = _group(principal_components(codes[firsts]), views)[originals]
+    alone = groups_if_one_person(codes[firsts], views)
+    people = (_group(principal_components(codes[firsts]), views) if alone is None else alone)[originals]
     grouped = np.bincount(people)[people] > 1
     groups[grouped] = numbered(people[grouped])
     return groups

@@ -10,6 +10,7 @@ from reid_zoo.codes import Embeddings, normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.hamming.distances import as_codes
 from reid_zoo.retrieval.agglomeration import Thresholds, average_linkage, camera_shares
+from reid_zoo.retrieval.one_person import groups_if_one_person
 from reid_zoo.retrieval.strangers import ImpostorDistribution, sample_pairs
 from reid_zoo.retrieval.whitening import Numbers, Whitening, group_means, numbered, principal_components
 
@@ -58,7 +59,19 @@ def link_tracks(
     if fixed.all():
         return start
     apart = np.asarray(simultaneous, np.intp).reshape(-1, 2)
-    return _Tracks(crops, numbered(cameras), apart, start, fixed).link()
+    views = numbered(cameras)
+    if not len(apart) and len(set(start[fixed])) < 2 and _show_one_person(crops, views):
+        return np.zeros_like(start)
+    return _Tracks(crops, views, apart, start, fixed).link()
+
+
+def _show_one_person(crops: Sequence[np.ndarray], cameras: Numbers) -> bool:
+    track = np.arange(len(crops)).repeat([len(own) for own in crops])
+    groups = groups_if_one_person(np.concatenate(crops), cameras[track])
+    if groups is None:
+        return False
+    is_theirs = groups == np.bincount(groups).argmax()
+    return bool((np.bincount(track, is_theirs) > np.bincount(track) / 2).all())
 
 
 class _Tracks:

@@ -105,3 +105,13 @@ def test_hidden_and_cut_off_boxes_are_not_chosen():
 def test_tracks_overlap_unless_one_is_away_for_long():
     frames = [np.r_[1:5, 100:105], np.r_[50:60], np.r_[51:70:2], np.r_[52:70:2], np.r_[104:110]]
     assert simultaneous(frames, gap=10).tolist() == [[0, 4], [1, 2], [1, 3], [2, 3]]
+
+
+@pytest.mark.parametrize("cameras", [1, 3])
+def test_one_person_alone_is_one_group_and_a_passer_by_is_not_in_it(cameras):
+    truth, views = np.r_[[0] * 12, 1], np.arange(13) % cameras
+    codes = codes_of(truth, views, bias=0.5)
+    assert link_tracks(codes[:12], views[:12]).tolist() == [0] * 12
+    assert link_tracks(codes[:12], views[:12], [(0, 1)])[1] != 0
+    assert link_tracks(codes, views)[-1] != 0
+    assert cluster_codes(np.concatenate(codes), views.repeat(6)).tolist() == truth.repeat(6).tolist()
