@@ -6,7 +6,8 @@ It takes two steps, both estimated from a sample of each camera's stored codes, 
    most predictable are flipped, until little of that agreement is left.
 2. Its distances are standardised within each camera. Nearly all are to strangers, and each is divided by the
    distance that lies `_DEVIATIONS` deviations below their mean. Among the nearest entries this orders much
-   as standard scores do, and it is a factor that the Hamming kernels can apply as they scan.
+   as standard scores do, and it is a factor that the Hamming kernels can apply as they scan. Among a few
+   people the deviation mostly shows whether the query's person is there, so it counts only in a crowd.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 from reid_zoo.codes import Codes, signs
 from reid_zoo.hamming.distances import MAX_WEIGHT, Weights, hamming_distances, no_weights
+from reid_zoo.retrieval.templates import spread
 
 SAMPLE = 128  # entries of each camera
 
@@ -24,6 +26,9 @@ _DEVIATIONS = 3
 _PRIOR_ENTRIES = 16  # a camera with this many entries gets half of its own mean and deviation
 _ENTRIES_FOR_MEAN = 32  # with so many, half of its mean code is taken off a query; with fewer, none
 _ONE_PERSON, _ONE_PERSON_EXCESS = 0.6, 0.25  # see `_fit_means`
+_FEW, _CROWD = 4, 12  # between these numbers of people, a camera's deviation gains its full weight
+_ALIKE = 0.7  # one person's entries lie within this share of a long distance under one camera
+_COUNTED = 64  # people are counted among so many of a camera's entries
 _GOLDEN = np.uint32(2654435769)  # 2**32 over the golden ratio, whose multiples spread evenly
 
 
@@ -67,6 +72,7 @@ class FairRanking:
             )
             self._starts = np.cumsum(self._sizes) - self._sizes
             self._fit_means()
+            self._crowds = np.interp(self._count_people(), (_FEW, _CROWD), (0, 1))
         self.groups, self._counts, self.places, self._draws = groups, counts, places[kept], draws[kept]
         return self
 
@@ -98,6 +104,13 @@ class FairRanking:
         self._halves = alike[usable] * means.shape[1] / 2
         self._orders = np.argsort(-np.abs(self._means), axis=1, kind="stable")
 
+    def _count_people(self) -> list[float]:
+        """Roughly, for each camera. An entry that is alike to n of them, itself included, is 1 / n people."""
+        samples = (spread(codes, _COUNTED) for codes in np.split(self._codes, self._starts[1:]))
+        distances = [hamming_distances(codes, codes) for codes in samples]
+        long = max(np.sort(own, None)[own.size * 9 // 10] for own in distances if own.size)
+        return [(1 / (own <= _ALIKE * long).sum(axis=1)).sum() for own in distances]
+
     def _without_camera(self, queries: Codes) -> Codes:
         bits = signs(queries)
         # Not a matrix product, whose rounding would depend on the other queries.
@@ -116,6 +129,8 @@ class FairRanking:
         values[1] = values[0] ** 2
         moments = np.add.reduceat(values, self._starts, axis=2) / np.maximum(self._sizes, 1)
         moments[1] -= moments[0] ** 2
-        means, variances = self._own * moments + (1 - self._own) * (moments @ self._overall)[..., None]
+        trust = np.stack([np.ones_like(self._crowds), self._crowds])[:, None]  # in means, and in variances
+        own, overall = self._own * trust, (moments * trust) @ self._overall
+        means, variances = own * moments + (1 - own) * overall[..., None]
         near = np.maximum(means - _DEVIATIONS * np.sqrt(np.abs(variances)), means / 4) + 1e-9
         return np.ceil(MAX_WEIGHT * (near.min(axis=1, keepdims=True) / near)).astype(np.int64)

@@ -71,3 +71,14 @@ def test_the_sample_is_bounded_and_spread_over_each_camera():
     assert sizes[6] == 4
     assert (abs(sizes[:6] - SAMPLE) < 10).all()
     assert abs(sample.places.mean() - 30_000) < 1000
+
+
+@pytest.mark.parametrize("count", [4, 6])
+def test_a_camera_that_has_seen_two_or_three_people_does_not_hide_them(count):
+    right = []
+    for seed in range(10):
+        codes, people, cameras = site(count, 12, bias=0.5, seed=seed)
+        held = cameras == np.where(people % 2, "c1", "c2")
+        ranking = FairRanking().extend(np.flatnonzero(held), cameras[held], codes[held].__getitem__)
+        right += [people[held][ranking.distances(codes[~held], codes[held]).argmin(axis=1)] == people[~held]]
+    assert np.mean(right) > 0.95
