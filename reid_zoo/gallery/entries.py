@@ -88,7 +88,7 @@ class Creator(IntEnum):
     """The call that made an entry, which decides what indexing may do to it."""
 
     ADD = 0  # nothing
-    INDEX = 1  # follow its file, relabel it, and replace it when its file changes
+    INDEX = 1  # follow its file, relabel it, and replace it when its file changes, unless that loses a name
     UNKNOWN = 2  # only follow its file; gallery format 1 did not always record the call
 
 

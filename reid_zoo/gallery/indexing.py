@@ -149,7 +149,12 @@ class Indexing:
                 overwritten[record.source].append(id)
         plans = []
         for picture in pictures:
-            outdated = [id for path in picture.files for id in overwritten.get(path, ())]
+            outdated = [
+                id
+                for path, file in picture.files.items()
+                for id in overwritten.get(path, ())
+                if not _would_lose_name(known[id], file)
+            ]
             if entries := by_digest.get(picture.digest):
                 plans.append(self._plan_known(picture, entries, outdated))
             elif picture.digest in erased:
@@ -248,3 +253,10 @@ class Indexing:
         transaction.delete([id for plan in plans for id in plan.outdated])
         if self._restore:
             transaction.set_erased([record.digest for record in new if record.digest], erased=False)
+
+
+def _would_lose_name(record: EntryRecord, file: File) -> bool:
+    """Whether replacing the entry by its file's new picture would discard a name that the user gave."""
+    if record.person is None or record.person_priority == Priority.GUESSED:
+        return False
+    return record.person_priority == Priority.MANUAL or record.person != as_name(file.person)

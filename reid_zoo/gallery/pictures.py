@@ -54,6 +54,6 @@ def recover(record: EntryRecord) -> ImageSource:
     if record.source is None or record.digest is None:
         raise ImageError("it came from no file, and no crop was kept")
     if digest_of(record.source) != record.digest:
-        raise ImageError(f"{record.source} has changed since it was added; index it again")
+        raise ImageError(f"{record.source} has changed since it was added")
     crop = crop_boxes(record.source, [record.box])[0] if record.framed and record.box else None
     return record.source if crop is None else crop

@@ -194,3 +194,14 @@ def test_market_s_junk_and_distractors_are_nobody(market):
     assert len(files) == 19_732
     assert all((file.person is None) == Path(file.path).name.startswith(("-1_", "0000_")) for file in files)
     assert len({file.person for file in files} - {None}) == 750
+
+
+def test_a_named_entry_outlives_its_overwritten_file(gallery, folder, tmp_path):
+    pictures, latest = sorted(folder.rglob("*.jpg")), tmp_path / "latest.jpg"
+    gallery.index(shutil.copy(pictures[0], latest))
+    gallery.label("ann", ids=1)
+    assert gallery.index(shutil.copy(pictures[1], latest), "bob") == IndexReport(added=1)
+    assert gallery.index(shutil.copy(pictures[2], latest), "cy") == IndexReport(added=1)
+    assert gallery.index(shutil.copy(pictures[3], latest), "cy") == IndexReport(updated=1)
+    assert [(entry.id, entry.person) for entry in gallery.entries()] == [(1, "ann"), (2, "bob"), (4, "cy")]
+    assert gallery.picture(1) is None
