@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -215,7 +216,7 @@ class Gallery:
         source: Labels = None,
         xywh: bool = False,
         key: str | None = None,
-    ) -> list[int]:
+    ) -> list[int | None]:
         """Add codes that were made elsewhere. Each label is one for all the codes or one for each.
 
         Args:
@@ -230,7 +231,7 @@ class Gallery:
             key: An idempotency key, as for `add`.
 
         Returns:
-            The new entries' ids.
+            An id for each code, or None for a code of zeros, which `encode_frame` gives for an empty box.
 
         Raises:
             ReidError: If the fingerprint or the codes' length is not that of the gallery's model.
@@ -238,9 +239,13 @@ class Gallery:
         self._session.check_fingerprint(str(fingerprint), header := self._session.header())
         codes = as_codes(codes, header.bits)
         records = new_records(len(codes), person, camera, time, box, source, xywh)
+        shown = codes.any(axis=1)
+        if not shown.all():
+            records, codes = list(compress(records, shown)), codes[shown]
         addition = Addition(records, codes, key)
         with self._session.transaction(True, str(fingerprint)) as transaction:
-            return addition.store(transaction, codes)
+            ids = iter(addition.store(transaction, codes))
+        return [next(ids) if is_shown else None for is_shown in shown.tolist()]
 
     def index(
         self,
