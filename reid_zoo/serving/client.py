@@ -18,7 +18,7 @@ from PIL import Image
 from reid_zoo.codes import Embeddings
 from reid_zoo.data.images import ImageSource, describe, read_image
 from reid_zoo.errors import ImageError, ReidError, first_line
-from reid_zoo.serving.guards import TOKEN_VARIABLE, check_token, is_loopback
+from reid_zoo.serving.guards import SERVER_VARIABLE, TOKEN_VARIABLE, check_token, is_loopback
 from reid_zoo.serving.protocol import HttpError, b64
 from reid_zoo.serving.signatures import shape_of
 from reid_zoo.zoo.interface import ImageEncoder
@@ -47,7 +47,8 @@ class RemoteEncoder(ImageEncoder):
 
     Args:
         url: `http://HOST:PORT/v1/models/NAME`, with `/versions/N` or `/labels/L` to choose a version.
-        token: The server's bearer token. By default it is read from `REID_ZOO_TOKEN`.
+        token: The server's bearer token. By default it is read from `REID_ZOO_TOKEN`, but only for a server
+            on this machine or the one that `REID_ZOO_TOKEN_SERVER` names.
         batch_size: How many images a request holds.
         timeout: How many seconds to wait for an answer.
         retries: How often to try again after a lost connection or a busy server.
@@ -80,7 +81,7 @@ class RemoteEncoder(ImageEncoder):
             raise ReidError("batch_size must be at least 1, and retries at least 0")
         self.url, self._name, self._choice = parts["url"], unquote(parts["name"]), parts["choice"] or ""
         self._batch_size, self._timeout, self._retries = batch_size, timeout, retries
-        token = token or os.environ.get(TOKEN_VARIABLE) or None
+        token = token or _token_for(address)
         check_token(token)
         self._http = httpx.Client(
             auth=(address.username, address.password) if address.userinfo else None,
@@ -242,6 +243,16 @@ class RemoteEncoder(ImageEncoder):
 
     def _foreign(self) -> ReidError:
         return ReidError(f"{self.url} does not answer as a model from reid-zoo export does")
+
+
+def _token_for(address: httpx.URL) -> str | None:
+    """The environment's token opens the user's own server, so no other server may see it."""
+    try:
+        own = httpx.URL(os.environ.get(SERVER_VARIABLE, ""))
+    except httpx.InvalidURL as error:
+        raise ReidError(f"{SERVER_VARIABLE} is malformed; write it as https://HOST:PORT") from error
+    is_own = is_loopback(address.host) or (own.scheme, own.netloc) == (address.scheme, address.netloc)
+    return (os.environ.get(TOKEN_VARIABLE) or None) if is_own else None
 
 
 def _json_object(response: httpx.Response) -> dict[str, Any]:

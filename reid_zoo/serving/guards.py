@@ -11,6 +11,7 @@ from reid_zoo.errors import ReidError
 from reid_zoo.serving.protocol import HttpError
 
 TOKEN_VARIABLE = "REID_ZOO_TOKEN"
+SERVER_VARIABLE = "REID_ZOO_TOKEN_SERVER"
 _TOKEN = re.compile(r"[!-~]{16,}")
 _PORT = re.compile(r":\d*$")
 
@@ -39,7 +40,9 @@ def check_caller(method: str, headers: Mapping[str, str], token: str | None) -> 
             raise HttpError(403, "without a token, this server answers only as localhost or 127.0.0.1")
     elif not secrets.compare_digest(_offered(headers.get("authorization", "")), token.encode()):
         raise HttpError(
-            401, f"the token is missing or wrong; send it as a bearer token, or set {TOKEN_VARIABLE}"
+            401,
+            f"the token is missing or wrong; send it as a bearer token, or set {TOKEN_VARIABLE} and, on "
+            f"another machine, {SERVER_VARIABLE} to this server's URL",
         )
     origin, site = headers.get("origin"), headers.get("sec-fetch-site", "none")
     is_foreign = site not in ("none", "same-origin") or (origin and origin.partition("://")[2] != host)

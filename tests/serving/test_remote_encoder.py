@@ -153,3 +153,20 @@ def test_the_command_line_takes_a_url_and_needs_no_tensorflow(server, tiny_model
     arguments = ["encode", crops[0], "--model", f"{server}/v1/models/tiny", "--out", tmp_path / "codes.npz"]
     subprocess.run([*COMMAND_WITHOUT_TENSORFLOW, *arguments], check=True)
     np.testing.assert_array_equal(np.load(tmp_path / "codes.npz")["codes"], tiny_model.encode(crops[0]))
+
+
+def test_the_environment_s_token_goes_only_to_the_user_s_own_server(monkeypatch):
+    def sent_to(server, **options):
+        with pytest.raises(ReidError, match="401"):
+            RemoteEncoder(f"{server}/v1/models/tiny", **options)
+        return "authorization" in requests.pop().headers
+
+    requests = []
+    refuse = staticmethod(lambda request: requests.append(request) or httpx.Response(401))
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", refuse)  # so nothing is connected to
+    monkeypatch.setenv("REID_ZOO_TOKEN", "0123456789abcdef")
+    assert not sent_to("https://own.invalid")
+    monkeypatch.setenv("REID_ZOO_TOKEN_SERVER", "https://own.invalid:443/")
+    assert sent_to("https://own.invalid")
+    assert not any(map(sent_to, ["http://own.invalid", "https://own.invalid:8", "https://other.invalid"]))
+    assert sent_to("http://other.invalid", token="fedcba9876543210")
