@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from reid_zoo.data.images import read_image
+from reid_zoo.data.records import BENCHMARKS
 from reid_zoo.errors import ReidError
 from reid_zoo.serving import layout
 from reid_zoo.serving.graph import write_saved_model
@@ -39,9 +40,18 @@ def write_version(model: Encoder, version: Path) -> None:
             ) from error
         _check(model, name, inputs, outputs)
         warmup.append((name, _first_rows(inputs), _first_rows(outputs)))
-    model.save(version / layout.MODEL)
+    _without_names(model).save(version / layout.MODEL)
     _write_warmup(version / layout.WARMUP, warmup)
     layout.write_manifest(version, model.fingerprint, runner.signature_defs())
+
+
+def _without_names(model: Encoder) -> Encoder:
+    """An export is handed on, and a site's labels may be real names. Checksums still tell its images."""
+    if not (entries := model.card.get("trained_on")):
+        return model
+    return model.with_card(
+        trained_on=[entry if entry["dataset"] in BENCHMARKS else entry | {"people": []} for entry in entries]
+    )
 
 
 def _sample(model: Encoder) -> Tensors:

@@ -18,6 +18,8 @@ from typer.testing import CliRunner
 
 import reid_zoo
 from reid_zoo.cli.serve import app
+from reid_zoo.data.drawn import draw_people
+from reid_zoo.data.provenance import trained_people, training_entry
 from reid_zoo.serving import export as exporting
 from reid_zoo.serving import graph
 from reid_zoo.serving.export import export
@@ -54,6 +56,17 @@ def test_zoo_models_give_encodes_codes(name, crops, tmp_path):
     assert equal_bits(served_codes(version, crops), reid_zoo.load(name).encode(crops)) >= 0.98
     if SERVERS_PYTHON:
         check_runtime(SERVERS_PYTHON, version)
+
+
+def test_an_export_holds_no_name_of_a_training_person(tiny_model, tmp_path):
+    draw_people(tmp_path / "staff", people=2, images=2)
+    (tmp_path / "staff/p001").rename(tmp_path / "staff/Ann Smith")
+    staff = reid_zoo.open_dataset(tmp_path / "staff")
+    version = export(tiny_model.with_card(trained_on=[training_entry(staff, staff.records)]), tmp_path)
+    assert not any(b"Ann Smith" in file.read_bytes() for file in version.rglob("*") if file.is_file())
+    copy = reid_zoo.load(version / MODEL)
+    assert copy.fingerprint == tiny_model.fingerprint
+    assert trained_people(copy.card, staff) == {"Ann Smith", "p002"}
 
 
 def test_the_recorded_answers_replay(exports):
