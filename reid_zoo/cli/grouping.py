@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 
 from reid_zoo.cli.common import MODEL_HELP, JsonFlag, note, open_model, print_json, print_record, print_table
-from reid_zoo.cli.gallery_options import CameraOption, ModelOption, exit_if_unreadable, model_for_gallery
+from reid_zoo.cli.gallery_options import (
+    CameraOption,
+    KeepCropsFlag,
+    ModelOption,
+    exit_if_unreadable,
+    model_for_gallery,
+)
 
 app = typer.Typer()
 
@@ -25,13 +31,30 @@ def link(
     ] = None,
     html: Annotated[Path | None, typer.Option(help="A page that shows each person's tracks.")] = None,
     model: ModelOption = None,
+    time: Annotated[
+        list[str] | None,
+        typer.Option(help="When the sequences begin, for the gallery. Give it once, or once for each."),
+    ] = None,
+    keep_crops: KeepCropsFlag = False,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Link and store tracks again that were erased from the gallery.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Give each person one id across a tracker's tracks and across cameras."""
     from reid_zoo.grouping.link import link
     from reid_zoo.pages.linked import describe_linking, when
 
-    tracks = link(sequences, out, model=model_for_gallery(model), gallery=gallery, html=html)
+    tracks = link(
+        sequences,
+        out,
+        model=model_for_gallery(model),
+        gallery=gallery,
+        html=html,
+        time=time[0] if time and len(time) == 1 else time or None,
+        keep_crops=keep_crops,
+        restore=restore,
+    )
     if as_json:
         print_json(list(map(asdict, tracks)))
     else:

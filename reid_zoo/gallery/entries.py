@@ -100,7 +100,7 @@ class EntryRecord(NamedTuple):
     seconds: float = math.nan
     box: Box | None = None
     source: str | None = None
-    digest: bytes | None = None  # of the file, where `source` is one that was read; any other is mere text
+    digest: bytes | None = None  # of the file that `source` names, or of the pixels of a crop from `link`
     framed: bool = False  # the file is a whole frame, and `box` is the part that was encoded
     creator: Creator = Creator.ADD
     person_priority: Priority = Priority.MANUAL

@@ -626,7 +626,7 @@ class Gallery:
         before: Time | None = None,
         dry_run: bool = False,
     ) -> int:
-        """Erase the entries that meet every condition given. `index` does not add their pictures again.
+        """Erase the entries that meet every condition given. `index` and `link` do not add them again.
 
         Args:
             ids: Only these entries.

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import socket
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +13,8 @@ from reid_zoo.errors import ImageError
 from reid_zoo.files import StrPath
 from reid_zoo.gallery.entries import EntryRecord
 from reid_zoo.retrieval.frames import crop_boxes
+
+_VIDEO_FRAME = re.compile(r"#\d+$")  # how `link` ends a source
 
 
 def locate(path: StrPath, resolve: Callable[[Path], Path] = Path.resolve) -> str:
@@ -51,7 +54,7 @@ def recover(record: EntryRecord) -> ImageSource:
     """The picture that was encoded: the kept crop, else its file if that has not changed since."""
     if record.crop is not None:
         return record.crop
-    if record.source is None or record.digest is None:
+    if record.source is None or record.digest is None or _VIDEO_FRAME.search(record.source):
         raise ImageError("it came from no file, and no crop was kept")
     if digest_of(record.source) != record.digest:
         raise ImageError(f"{record.source} has changed since it was added")

@@ -1,12 +1,13 @@
 """From a sequence to its tracks, each with the codes of a few clear crops."""
 
+import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 
 from reid_zoo.codes import Codes
-from reid_zoo.data.images import Pixels
+from reid_zoo.data.images import Pixels, as_file
 from reid_zoo.data.mot import NO_TRACK
 from reid_zoo.data.sequences import TrackedSequence
 from reid_zoo.errors import ReidError
@@ -30,6 +31,8 @@ class Track:
     rows: Numbers
     chosen: Numbers
     codes: list[Codes] = field(default_factory=list)
+    digests: list[bytes] = field(default_factory=list)  # of the crops' pixels
+    crops: list[bytes | None] = field(default_factory=list)  # as files, where a gallery keeps them
     pictures: list[str | None] = field(default_factory=list)
 
     @property
@@ -42,10 +45,12 @@ class Track:
         """The frames in which it has a box, in rising order."""
         return self.sequence.rows.frames[self.rows]
 
-    def add(self, code: Codes, picture: str | None) -> None:
+    def add(self, code: Codes, crop: Pixels, picture: bool, keep: bool) -> None:
         """Record the next chosen crop. After the last, only the picture most like the others is kept."""
         self.codes.append(code)
-        self.pictures.append(picture)
+        self.digests.append(hashlib.sha256(crop.tobytes()).digest()[:16])
+        self.crops.append(as_file(crop) if keep else None)
+        self.pictures.append(thumbnail(crop) if picture else None)
         if len(self.codes) == len(self.chosen):
             self.pictures = [self.pictures[hamming_distances(self.codes, self.codes).sum(axis=1).argmin()]]
 
@@ -78,9 +83,9 @@ def simultaneous_tracks(sequence: TrackedSequence, tracks: list[Track]) -> Numbe
 
 
 def encode_tracks(
-    sequence: TrackedSequence, tracks: list[Track], model: ImageEncoder, pictures: bool
+    sequence: TrackedSequence, tracks: list[Track], model: ImageEncoder, pictures: bool, keep_crops: bool
 ) -> None:
-    """Fill in the tracks' codes, and their pictures if asked, in one pass that holds few crops at a time."""
+    """Fill in the tracks' codes, and their pictures and crops if asked, in one pass over the frames."""
     crops = _crops(sequence, tracks)
     with ThreadPoolExecutor(1) as decoder:  # decodes the next frames while a batch is encoded
         following = decoder.submit(list, islice(crops, _BATCH))
@@ -88,7 +93,7 @@ def encode_tracks(
             following = decoder.submit(list, islice(crops, _BATCH))
             codes = model.encode([crop for _, crop in batch], camera=sequence.camera)
             for (track, crop), code in zip(batch, codes, strict=True):
-                track.add(code, thumbnail(crop) if pictures else None)
+                track.add(code, crop, pictures, keep_crops)
 
 
 def _crops(sequence: TrackedSequence, tracks: list[Track]) -> Iterator[tuple[Track, Pixels]]:

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from sites import TINY
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 import reid_zoo
 from reid_zoo.cli.main import app
 from reid_zoo.data.drawn_videos import draw_videos
+from reid_zoo.gallery.store import Transaction
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +90,61 @@ def test_a_video_in_which_nobody_was_tracked_gives_an_empty_file(gallery, truth,
         reid_zoo.link(video, tmp_path / "out", model=tiny_model, gallery=gallery and tmp_path / gallery) == []
     )
     assert (tmp_path / "out/night.txt").read_text() == ""
+
+
+def test_linking_again_does_not_bring_back_what_was_erased(truth, tiny_model, place, tmp_path):
+    video, gallery = next(iter(truth)), reid_zoo.Gallery(place, tiny_model)
+    tracks, size = reid_zoo.link(video, gallery=gallery), len(gallery)
+    gallery.remove(person="linked-3")
+    gallery.remove(ids=1)
+    entries = gallery.entries()
+
+    again = reid_zoo.link(video, tmp_path / "out", gallery=gallery)
+
+    assert again == [track for track in tracks if track.person != 3]
+    assert gallery.entries() == entries
+    rows = csv.reader((tmp_path / f"out/{video.stem}.txt").read_text().split())
+    assert {int(row[1]) for row in rows} == {-1, 1, 2, 4, 5}
+    assert len(reid_zoo.link(video, gallery=gallery, restore=True)) == len(tracks)
+    assert len(gallery) == size
+    gallery.remove(person=gallery.people())
+    assert reid_zoo.link(video, gallery=gallery) == []
+
+
+def test_a_gallery_gets_times_and_crops_on_request(truth, tiny_model, tmp_path):
+    (first, second), start = truth, datetime(2026, 5, 31, 14, 30, tzinfo=UTC)
+    gallery = reid_zoo.Gallery(tmp_path / "g", tiny_model)
+    arguments = [
+        "link",
+        first,
+        "--out",
+        tmp_path / "out",
+        "-g",
+        gallery.path,
+        "--keep-crops",
+        "--time",
+        start,
+    ]
+    CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    entry = gallery.entries()[-1]
+    assert entry.time == start + timedelta(seconds=(int(entry.source.rpartition("#")[2]) - 1) / 10)
+    assert gallery.reencode(tiny_model) == []
+
+    reid_zoo.link(second, gallery=gallery)
+    entry = gallery.entries()[-1]
+    assert (entry.time, gallery.picture(entry.id)) == (None, None)
+    with pytest.raises(reid_zoo.ReidError, match="2 times for 1 sequences"):
+        reid_zoo.link(first, gallery=gallery, time=[start, start])
+
+
+def test_a_failure_while_storing_leaves_the_gallery_as_it_was(truth, tiny_model, tmp_path, monkeypatch):
+    def insert_until_full(transaction, records, codes):
+        if (ids := insert(transaction, records, codes))[-1] > 10:
+            raise KeyboardInterrupt
+        return ids
+
+    gallery, insert = reid_zoo.Gallery(tmp_path / "g", tiny_model), Transaction.insert
+    monkeypatch.setattr(Transaction, "insert", insert_until_full)
+    with pytest.raises(KeyboardInterrupt):
+        reid_zoo.link(list(truth), gallery=gallery)
+    assert len(gallery) == 0
