@@ -60,7 +60,7 @@ class Video:
         try:
             with (
                 self.path.open("rb") as file,
-                av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="ignore") as container,
+                av.open(file, "r", container_options=_SELF_CONTAINED) as container,
             ):
                 if not container.streams.video or container.streams.video[0].codec_context is None:
                     raise ReidError(f"{self.path} holds no video that can be decoded")
