@@ -47,11 +47,12 @@ def write_version(model: Encoder, version: Path) -> None:
 
 def _without_names(model: Encoder) -> Encoder:
     """An export is handed on, and a site's labels may be real names. Checksums still tell its images."""
-    if not (entries := model.card.get("trained_on")):
-        return model
-    return model.with_card(
-        trained_on=[entry if entry["dataset"] in BENCHMARKS else entry | {"people": []} for entry in entries]
-    )
+    card = model.card
+    for entry in card.get("trained_on", ()):
+        if entry["dataset"] not in BENCHMARKS:
+            entry["people"] = []
+    card.get("finetuning", {}).pop("held_out", None)
+    return model.with_card(**card)
 
 
 def _sample(model: Encoder) -> Tensors:

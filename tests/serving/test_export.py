@@ -62,7 +62,8 @@ def test_an_export_holds_no_name_of_a_training_person(tiny_model, tmp_path):
     draw_people(tmp_path / "staff", people=2, images=2)
     (tmp_path / "staff/p001").rename(tmp_path / "staff/Ann Smith")
     staff = reid_zoo.open_dataset(tmp_path / "staff")
-    version = export(tiny_model.with_card(trained_on=[training_entry(staff, staff.records)]), tmp_path)
+    card = {"trained_on": [training_entry(staff, staff.records)], "finetuning": {"held_out": ["Ann Smith"]}}
+    version = export(tiny_model.with_card(**card), tmp_path)
     assert not any(b"Ann Smith" in file.read_bytes() for file in version.rglob("*") if file.is_file())
     copy = reid_zoo.load(version / MODEL)
     assert copy.fingerprint == tiny_model.fingerprint
