@@ -239,13 +239,13 @@ class Gallery:
         self._session.check_fingerprint(str(fingerprint), header := self._session.header())
         codes = as_codes(codes, header.bits)
         records = new_records(len(codes), person, camera, time, box, source, xywh)
-        shown = codes.any(axis=1)
-        if not shown.all():
+        shown = np.asarray(codes.any(axis=1)).tolist()
+        if not all(shown):
             records, codes = list(compress(records, shown)), codes[shown]
         addition = Addition(records, codes, key)
         with self._session.transaction(True, str(fingerprint)) as transaction:
             ids = iter(addition.store(transaction, codes))
-        return [next(ids) if is_shown else None for is_shown in shown.tolist()]
+        return [next(ids) if is_shown else None for is_shown in shown]
 
     def index(
         self,

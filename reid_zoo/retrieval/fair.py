@@ -65,7 +65,8 @@ class FairRanking:
         places, draws = np.append(self.places, len(self.groups) + drawn), np.append(self._draws, draws[drawn])
         kept = np.flatnonzero(draws < limits[groups[places]])
         kept = kept[np.argsort(groups[places[kept]], kind="stable")]
-        if len(counts) > 1:
+        is_same = len(counts) == len(self._counts) and np.array_equal(places[kept], self.places)
+        if len(counts) > 1 and not is_same:  # few additions to a large gallery change the sample
             self._codes, self._sizes = (
                 codes_at(places[kept]),
                 np.bincount(groups[places[kept]], None, len(counts)),

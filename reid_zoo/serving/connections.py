@@ -33,7 +33,7 @@ class Connection(HttpToolsProtocol):
         self._timer.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._moved(len(data))
         self._header_bytes += len(data)
         super().data_received(data)

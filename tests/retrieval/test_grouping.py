@@ -115,3 +115,10 @@ def test_one_person_alone_is_one_group_and_a_passer_by_is_not_in_it(cameras):
     assert link_tracks(codes[:12], views[:12], [(0, 1)])[1] != 0
     assert link_tracks(codes, views)[-1] != 0
     assert cluster_codes(np.concatenate(codes), views.repeat(6)).tolist() == truth.repeat(6).tolist()
+
+
+def test_look_alikes_stay_apart_in_a_crowd_where_nobody_returns():
+    chance = np.random.default_rng(1)
+    looks = chance.normal(size=(60, 1, 48)) + 1.5 * chance.normal(size=(60, 4, 48))
+    codes = binarize(looks @ chance.normal(size=(48, 512)))
+    assert link_tracks(codes, np.arange(60) % 2).tolist() == list(range(60))
