@@ -87,7 +87,9 @@ class Machine:
                 elif entry.named_by == "path":
                     entry.person = path.parent.name
             elif entry.indexed and entry.source in map(str, self.files):  # overwritten
-                del self.entries[id]
+                named_again = entry.named_by == "argument" and entry.person == given
+                if entry.person is None or entry.named_by == "path" or named_again:
+                    del self.entries[id]
 
     def relabel(self):
         ids, person = self.some_ids(), self.chance.choice(NAMES)
