@@ -32,7 +32,7 @@ def sample_of(count: int, size: int = _SAMPLE) -> Numbers:
     return np.sort(np.random.default_rng(0).permutation(count)[:size])
 
 
-def group_sums(vectors: NDArray[Any], groups: Numbers) -> NDArray[Any]:
+def group_sums(vectors: NDArray[Any], groups: NDArray[np.integer]) -> NDArray[Any]:
     """The sum of each group's rows."""
     return csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups))))) @ vectors
 

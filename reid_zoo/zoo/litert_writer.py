@@ -68,6 +68,8 @@ def write_litert(image: Node, outputs: Mapping[str, Node], description: str = ""
 
 
 class _AlignedBuffer(schema.BufferT):
+    data: Any
+
     def Pack(self, builder: flatbuffers.Builder) -> Any:
         builder.Prep(16, len(self.data))  # the schema asks for it, and its generated code leaves it out
         return super().Pack(builder)
@@ -89,6 +91,7 @@ class _Writer:
 
     def _write(self, node: Node) -> int:
         given = node.attributes
+        options: Any
         match node.op:
             case "input":
                 return self._tensor(node.shape, node.dtype)
