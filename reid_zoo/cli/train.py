@@ -37,7 +37,7 @@ def train(
         list[str] | None, typer.Option("--set", help="FIELD=VALUE, such as settings.bits_per_part=128.")
     ] = None,
     start: Annotated[str | None, typer.Option(help="Go on from this trained model.")] = None,
-    teacher: Annotated[str | None, typer.Option(help="The model that teacher_ranking learns from.")] = None,
+    teacher: Annotated[str | None, typer.Option(help="A model to learn from, besides the labels.")] = None,
     validate_on: Annotated[list[Path] | None, typer.Option(help="More data, only to validate on.")] = None,
     int8: Annotated[bool, typer.Option("--int8", help="Save kernels as int8, as the zoo does.")] = False,
     pattern: PatternOption = None,

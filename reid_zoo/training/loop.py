@@ -35,6 +35,7 @@ from reid_zoo.zoo.registry import load
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 60
 _STEPS_PER_READING = 10  # reading a loss waits for the device
+_TEACHER_WEIGHT = 2.0
 _BATCH_NORM_IMAGES, _SMOOTHING_IMAGES = 1024, 16
 
 
@@ -57,7 +58,7 @@ def train(
         out: A folder for the checkpoint and, in the end, the model. The same call resumes from it.
         start: A model to go on from. Its architecture then counts, unless it is of the architecture
             of the recipe's `parent`, whose place it then takes.
-        teacher: The model that the loss `teacher_ranking` learns from.
+        teacher: A model to learn from. The loss `teacher_ranking` is added if the recipe lacks it.
         unseen: More data sets, whose training people are only validated on.
         int8: Whether to save kernels as int8, at a quarter of the size.
         runner: The machine to run on. By default, the best that Keras's backend has.
@@ -73,6 +74,8 @@ def train(
         >>> train(RECIPES["fusion"].changed({"epochs": 2}), [reid_zoo.open_dataset("people/")], "runs/mine")
     """
     runner = runner or _default_runner()
+    if teacher:
+        recipe = recipe.changed({"losses": {"teacher_ranking": _TEACHER_WEIGHT, **recipe.losses}})
     is_parent = bool(recipe.parent) and not start
     start = load(recipe.parent) if is_parent else start
     ancestors = [model for model in (start, teacher) if model]

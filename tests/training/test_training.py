@@ -311,6 +311,11 @@ def test_a_teacher_of_another_size_and_width_pulls_the_ranking_towards_its_own(d
     assert np.mean(log[-10:]) < 0.8 * np.mean(log[:10])
 
 
+def test_a_teacher_is_learnt_from_even_if_the_recipe_does_not_name_its_loss(data, tiny_model):
+    model = train(replace(QUICK, steps=1, held_out=0), [data], start=tiny_model, teacher=tiny_model)
+    assert model.card["recipe"]["losses"] == {**QUICK.losses, "teacher_ranking": 2}
+
+
 def test_a_user_can_add_a_loss(data, tiny_model, monkeypatch):
     class Shrink(Term):
         def __call__(self, seen):
