@@ -61,7 +61,7 @@ def write_video(path: StrPath, frames: Iterable[Image.Image], rate: int) -> None
         stream = container.add_stream("h264", rate, {"preset": "superfast", "threads": "1"})
         for number, frame in enumerate(frames):
             if not number:
-                stream.width, stream.height = frame.size
+                stream.codec_context.width, stream.codec_context.height = frame.size
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
 

@@ -47,7 +47,7 @@ class Video:
     def read(self, frames: Sequence[int]) -> Iterator[Pixels]:
         """These frames, which must be in rising order, as upright RGB."""
         with self._open() as stream:
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             decoded = enumerate(stream.container.decode(stream), 1)  # type: ignore[attr-defined]
             for wanted in frames:
                 frame = next((frame for number, frame in decoded if number == wanted), None)

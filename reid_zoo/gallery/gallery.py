@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -216,7 +215,7 @@ class Gallery:
         source: Labels = None,
         xywh: bool = False,
         key: str | None = None,
-    ) -> list[int | None]:
+    ) -> list[int]:
         """Add codes that were made elsewhere. Each label is one for all the codes or one for each.
 
         Args:
@@ -231,7 +230,7 @@ class Gallery:
             key: An idempotency key, as for `add`.
 
         Returns:
-            An id for each code, or None for a code of zeros, which `encode_frame` gives for an empty box.
+            The new entries' ids.
 
         Raises:
             ReidError: If the fingerprint or the codes' length is not that of the gallery's model.
@@ -239,13 +238,9 @@ class Gallery:
         self._session.check_fingerprint(str(fingerprint), header := self._session.header())
         codes = as_codes(codes, header.bits)
         records = new_records(len(codes), person, camera, time, box, source, xywh)
-        shown = np.asarray(codes.any(axis=1)).tolist()
-        if not all(shown):
-            records, codes = list(compress(records, shown)), codes[shown]
         addition = Addition(records, codes, key)
         with self._session.transaction(True, str(fingerprint)) as transaction:
-            ids = iter(addition.store(transaction, codes))
-        return [next(ids) if is_shown else None for is_shown in shown]
+            return addition.store(transaction, codes)
 
     def index(
         self,

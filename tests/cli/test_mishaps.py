@@ -73,7 +73,7 @@ def test_a_damaged_model_gets_one_line(file, crop):
 @pytest.mark.parametrize("kept", [0.001, 0.5, 0.9])
 def test_a_damaged_gallery_gets_one_line_and_is_left_as_it_is(kept, crop, tiny_model):
     gallery = reid_zoo.Gallery("site.gallery", tiny_model)
-    gallery.add_codes(np.ones((5000, 32), np.uint8), gallery.fingerprint)
+    gallery.add_codes(np.zeros((5000, 32), np.uint8), gallery.fingerprint)
     os.truncate(gallery.path, int(kept * gallery.path.stat().st_size))
     before = gallery.path.read_bytes()
     assert_one_line(capped("search", crop, "--gallery", gallery.path), "site.gallery", "damaged")

@@ -14,7 +14,7 @@ from reid_zoo import Gallery, ImageError, ReidError
 from reid_zoo.data.drawn import draw_people
 from reid_zoo.data.images import read_image
 from reid_zoo.gallery.sqlite import chunks, search
-from reid_zoo.retrieval.frames import encode_frame, encode_track
+from reid_zoo.retrieval.frames import encode_track
 
 
 @pytest.fixture(scope="module")
@@ -311,11 +311,3 @@ def test_a_querys_camera_and_a_filter_on_cameras_go_together(tiny_model, tmp_pat
     gallery, crop = Gallery(tmp_path / "g", tiny_model), np.zeros((8, 4, 3), np.uint8)
     gallery.add([crop, crop], camera=["c1", "c2"])
     assert [match.camera for match in gallery.search(crop, camera="c1", cameras="c2")[0]] == ["c2"]
-
-
-def test_the_code_of_a_box_outside_the_frame_is_not_stored(place, tiny_model):
-    gallery, boxes = Gallery(place, tiny_model), [[500, 0, 540, 80], [0, 0, 40, 80]]
-    codes = encode_frame(tiny_model, np.random.default_rng(0).integers(0, 256, (90, 90, 3), np.uint8), boxes)
-    assert gallery.add_codes(codes, gallery.fingerprint, ["ann", "bob"], box=boxes) == [None, 1]
-    assert gallery.add_codes(codes[0], gallery.fingerprint) == [None]
-    assert gallery.people() == ["bob"]

@@ -131,7 +131,7 @@ def test_a_child_forked_during_another_thread_s_search_can_search_and_add(place,
     gallery.add_codes(random_codes(500), gallery.fingerprint)
     script = """
 import os, signal, sys, threading, numpy as np, reid_zoo
-gallery, code = reid_zoo.Gallery(sys.argv[1], timeout=20), np.ones(32, np.uint8)
+gallery, code = reid_zoo.Gallery(sys.argv[1], timeout=20), np.zeros(32, np.uint8)
 inside, forking = threading.Event(), threading.Event()
 os.register_at_fork(before=forking.set)
 

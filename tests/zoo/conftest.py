@@ -11,8 +11,8 @@ def small_transformer():
     """Builds one block of a DINOv2 that is 128 wide, with the same random kernels each time."""
 
     def build(size=(56, 28)):
-        image, x = pixel_input(*size)
-        x = keras.layers.GlobalAveragePooling2D(name="body")(DinoV2("", 128).features(x, 1, 1))
+        image, x = pixel_input(size)
+        x = keras.layers.GlobalAveragePooling2D(name="body")(DinoV2("", 128).features(x, range(1, 2), 1))
         network = keras.Model(image, keras.layers.Dense(256, name="hash")(x), name="small")
         random = np.random.default_rng(0)
         for layer in network.layers:
