@@ -15,8 +15,8 @@ from safetensors.numpy import load_file
 
 from reid_zoo.errors import ReidError, unknown_name
 from reid_zoo.hub import download
-from reid_zoo.models.dinov2 import DinoV2, Tokens
-from reid_zoo.models.layers import Tensor, nested_layers
+from reid_zoo.models.dinov2 import DinoV2
+from reid_zoo.models.layers import Tensor, Tokens, nested_layers
 from reid_zoo.models.partitions import HEIGHT, WIDTH
 from reid_zoo.models.pretrained import DINOV2_BASE, DINOV2_SMALL, RESNET18, RESNET34, RESNET50
 from reid_zoo.models.resnet import ResNet

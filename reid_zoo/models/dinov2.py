@@ -4,80 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import layers
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError
-from reid_zoo.models.layers import Shape, Tensor, serializable
+from reid_zoo.models.layers import Attention, LayerScale, Tensor, TokenGrid, Tokens, resize_positions
 from reid_zoo.models.pretrained import dinov2_sources, keras_weight
 
-PATCH, HEAD_WIDTH = 14, 64
-
-
-@serializable
-class Tokens(keras.Layer):
-    """Flattens a grid of patches, adds their positions, and puts the class token first.
-
-    In training it leaves out the share `dropout` of the patches. Every row loses as many, so the rest still
-    form a grid. The trainer sets that share, and it is not saved.
-    """
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.dropout = 0.0
-        self.seeds = keras.random.SeedGenerator()
-
-    def build(self, shape: Shape) -> None:
-        self.position = self.add_weight(name="position", shape=shape[1:], initializer="zeros")
-        self.token = self.add_weight(name="token", shape=shape[-1:], initializer="random_normal")
-
-    def call(self, grid: Tensor, training: bool = False) -> Tensor:
-        _, rows, columns, width = grid.shape
-        grid = grid + ops.cast(resize_positions(self.position, rows, columns), grid.dtype)
-        kept = max(round(columns * (1 - self.dropout)), 1) if training else columns
-        if kept < columns:
-            draws = keras.random.uniform((ops.shape(grid)[0], rows, columns), seed=self.seeds)
-            chosen = ops.one_hot(ops.argsort(draws)[..., :kept], columns, dtype=grid.dtype)
-            grid = ops.matmul(chosen, grid)
-        patches = ops.reshape(grid, (-1, rows * kept, width))
-        return ops.concatenate([ops.zeros_like(patches[:, :1]) + self.token, patches], axis=1)
-
-
-@serializable
-class TokenGrid(keras.Layer):
-    """From [tokens, the grid that they came from] to the patch tokens as a feature map."""
-
-    def call(self, inputs: list[Tensor]) -> Tensor:
-        tokens, grid = inputs
-        rows, (_, length, width) = grid.shape[1], tokens.shape
-        return ops.reshape(tokens[:, 1:], (-1, rows, (length - 1) // rows, width))
-
-
-@serializable
-class Attention(keras.Layer):
-    """Multi-head attention over queries, keys and values that are already projected."""
-
-    def call(self, projected: Tensor) -> Tensor:
-        length, width = projected.shape[1], projected.shape[2] // 3
-        heads = ops.reshape(projected, (-1, length, 3, width // HEAD_WIDTH, HEAD_WIDTH))
-        query, key, value = ops.unstack(ops.transpose(heads, (2, 0, 3, 1, 4)), 3)
-        weights = self.weigh(ops.matmul(query, ops.swapaxes(key, 2, 3)))
-        return ops.reshape(ops.swapaxes(ops.matmul(weights, value), 1, 2), (-1, length, width))
-
-    @staticmethod
-    def weigh(scores: Tensor) -> Tensor:
-        return ops.cast(ops.softmax(ops.cast(scores, "float32") * HEAD_WIDTH**-0.5), scores.dtype)
-
-
-@serializable
-class LayerScale(keras.Layer):
-    """Multiplies each channel by a weight of its own."""
-
-    def build(self, shape: Shape) -> None:
-        self.gamma = self.add_weight(name="gamma", shape=shape[-1:], initializer="ones")
-
-    def call(self, x: Tensor) -> Tensor:
-        return x * self.gamma
+PATCH = 14
 
 
 @dataclass(frozen=True)
@@ -126,10 +60,3 @@ class DinoV2:
 
 def _norm(name: str, **options: Any) -> keras.Layer:
     return layers.LayerNormalization(epsilon=1e-6, name=name, **options)
-
-
-def resize_positions(table: Tensor, rows: int, columns: int) -> Tensor:
-    """A table of position embeddings [rows, columns, width] for another grid of patches."""
-    if tuple(table.shape[:2]) == (rows, columns):
-        return table
-    return ops.image.resize(ops.cast(table, "float32"), (rows, columns), "bicubic", antialias=True)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """An image file and its labels.
+    """An image file and its labels. It unpacks as `path, person, camera`.
 
     A label is given if an argument, a table or a pattern states it, and otherwise it is guessed from names.
     A given label of None is a deliberate "no label"; a guessed one only means that the names say nothing.
@@ -46,6 +46,9 @@ class File:
     camera: str | None
     person_given: bool = False
     camera_given: bool = False
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter((self.path, self.person, self.camera))
 
 
 class _Listing(NamedTuple):

@@ -8,8 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from reid_zoo.models.dinov2 import Attention
-from reid_zoo.models.layers import nested_layers
+from reid_zoo.models.layers import Attention, nested_layers
 from reid_zoo.training import winograd
 
 _WINOGRAD_CHANNELS = 128  # with fewer, its transforms cost what it saves

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from reid_zoo.data.images import Pixels
 from reid_zoo.errors import ReidError, unknown_name
-from reid_zoo.models.dinov2 import Tokens
 from reid_zoo.models.features import feature_tensors
-from reid_zoo.models.layers import Tensor, nested_layers
+from reid_zoo.models.layers import Tensor, Tokens, nested_layers
 from reid_zoo.retrieval.whitening import group_sums
 from reid_zoo.training.augment import augment, look_of
 from reid_zoo.training.batches import Batch, View

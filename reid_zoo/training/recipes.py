@@ -141,7 +141,7 @@ _PDH = Recipe(
 _FUSION = Recipe(
     "fusion",
     {"prototype": 1.0, "fused_triplet": 0.5, "code_prototype": 0.3, "same_camera": 4.0},
-    epochs=14,
+    epochs=13,
     people_per_batch=16,
     images_per_person=3,
     learning_rate=6e-4,
@@ -154,9 +154,9 @@ _FUSION = Recipe(
     erase=0.0,
     patch_dropout=0.3,
     small_size=[126, 56],
-    blend=0.4,
+    blend=0.3,
     held_out=0.05,
-    validations=3,
+    validations=2,
 )
 
 RECIPES = {

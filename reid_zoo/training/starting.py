@@ -6,7 +6,7 @@ import keras
 
 from reid_zoo.errors import ReidError
 from reid_zoo.models.backbones import backbone_stages, stage_count
-from reid_zoo.models.dinov2 import resize_positions
+from reid_zoo.models.layers import resize_positions
 from reid_zoo.models.presets import create
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.zoo.encoder import Encoder

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reid_zoo.errors import ReidError, first_line
-from reid_zoo.models import dinov2, layers  # noqa: F401  (importing them registers their layers)
+from reid_zoo.models import layers  # noqa: F401  (importing it registers its layers)
 from reid_zoo.zoo.class_names import Config, foreign_class, map_classes, require_allowed, with_stable_names
 from reid_zoo.zoo.keras_internals import functional_class, operation_class
 from reid_zoo.zoo.storage import INPUT_SCALE, StoredModel

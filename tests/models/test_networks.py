@@ -8,7 +8,7 @@ from reid_zoo.codes import normalize
 from reid_zoo.errors import ReidError
 from reid_zoo.models.backbones import Backbone
 from reid_zoo.models.dfbp import build_verifier, fusion_weights, set_fusion_weights
-from reid_zoo.models.dinov2 import Tokens
+from reid_zoo.models.layers import Tokens
 from reid_zoo.models.partitions import PARTITIONS
 from reid_zoo.zoo.dfbp_features import DfbpFeatures
 

@@ -11,7 +11,6 @@ from keras import layers, ops
 
 from reid_zoo import Encoder
 from reid_zoo.codes import normalize
-from reid_zoo.models import dinov2
 from reid_zoo.models import layers as own
 from reid_zoo.zoo import primitives
 from reid_zoo.zoo.graph import describe_network
@@ -34,10 +33,10 @@ def shared(x):
 
 def transformer(x):
     grid = layers.Conv2D(8, (3, 2), (3, 2))(x)
-    tokens = layers.LayerNormalization()(dinov2.Tokens()(grid))
-    tokens = dinov2.LayerScale()(layers.Dense(8)(dinov2.Attention()(layers.Dense(384)(tokens))))
+    tokens = layers.LayerNormalization()(own.Tokens()(grid))
+    tokens = own.LayerScale()(layers.Dense(8)(own.Attention()(layers.Dense(384)(tokens))))
     return [
-        own.PartPooling([(0, 0.4), (0.3, 1)])(dinov2.TokenGrid()([tokens, grid])),
+        own.PartPooling([(0, 0.4), (0.3, 1)])(own.TokenGrid()([tokens, grid])),
         layers.GlobalMaxPooling1D()(layers.Cropping1D((1, 2))(tokens)),
         layers.GlobalAveragePooling1D()(tokens),
     ]

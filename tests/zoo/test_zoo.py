@@ -74,7 +74,7 @@ def test_every_model_reloads_from_kerass_format_in_a_fresh_process_and_holds_no_
         np.save(tmp_path / name, images)
         expected[name] = network(images)
     program = f"""
-import keras, numpy, reid_zoo.models.dinov2, reid_zoo.models.layers
+import keras, numpy, reid_zoo.models.layers
 outputs = {{name: keras.saving.load_model(name + ".keras")(numpy.load(name + ".npy")) for name in {LOADED}}}
 numpy.savez("outputs", **outputs)
 """
