@@ -154,7 +154,7 @@ _FUSION = Recipe(
     erase=0.0,
     patch_dropout=0.3,
     small_size=[126, 56],
-    blend=0.3,
+    blend=0.15,
     held_out=0.05,
     validations=2,
 )
@@ -167,7 +167,7 @@ RECIPES = {
         architecture="dfbp",
         losses={"identity": 0.5, "verification": 0.5, "camera_prototype": 1.0, "same_camera": 4.0},
         parent="fusion",
-        epochs=2,
+        epochs=3,
         frozen_stages=9,
         small_size=[],
         blend=0.0,

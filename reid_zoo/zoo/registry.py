@@ -96,7 +96,7 @@ def save_difference(model: Encoder, folder: StrPath, base: str, rank: int | None
         ReidError: If the folder is in use, or the base does not fit the model.
 
     Example:
-        >>> large = save_difference(load("runs/large"), "weights/fusion_large", DINOV2_BASE, rank=128)
+        >>> large = save_difference(load("runs/large"), "weights/fusion_large", DINOV2_BASE, rank=256)
     """
     require_unused(Path(folder))
     if _is_on_hub(base) != (rank is not None):
