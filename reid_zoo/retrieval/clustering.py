@@ -26,7 +26,7 @@ from reid_zoo.retrieval.whitening import (
 NO_GROUP = -1
 
 _ROUGH = 0.1  # a first guess at the threshold, only to count the people roughly
-_EXCESS_OF_IMAGES, _EXCESS_OF_GROUPS = 1.75, 2.5  # a wrong merge of groups costs more
+_EXCESS_OF_IMAGES, _EXCESS_OF_GROUPS = 1.75, 7.0  # a wrong merge of groups costs more
 _JOINS, _DAMPED = 2, 0.01
 _LOWEST, _HIGHEST = 0.2, 0.5  # bounds on a threshold, for sets too small to estimate it from
 
