@@ -40,10 +40,10 @@ def write_sequences(folder, kind, people):
     for video in draw_videos(folder / "drawn", people, seed=20):
         with av.open(video) as drawn:
             stream, rows = drawn.streams.video[0], np.loadtxt(video.with_suffix(".txt"), int, delimiter=",")
-            rows[:, 2:6] *= FULL_HD[0] // stream.width
+            rows[:, 2:6] *= FULL_HD[0] // stream.codec_context.width
             frames = (frame.reformat(*FULL_HD, "rgb24").to_image() for frame in drawn.decode(stream))
             if kind == "videos":
-                write_video(folder / video.name, frames, int(stream.average_rate))
+                write_video(folder / video.name, frames, round(float(stream.average_rate)))
                 tracks = folder / f"{video.stem}.txt"
             else:
                 (pictures := folder / video.stem / "img1").mkdir(parents=True)
