@@ -115,9 +115,11 @@ class _Tracks:
             return float(np.clip(estimate, lowest * level, highest))
 
         def nobody_returns(pairs: np.ndarray) -> bool:
+            if count < _CROWD:
+                return False
             alone = ImpostorDistribution.fit(similarities[pairs & different], count)
             # A pair of two of the rows is listed both ways.
-            return count >= _CROWD and alone.explains(similarities[pairs], 1 + len(rows) / len(vectors))
+            return alone.explains(similarities[pairs], 1 + len(rows) / len(vectors))
 
         crossing = self.cameras[rows, None] != self.cameras
         staying = ~crossing & (rows[:, None] != np.arange(len(vectors)))

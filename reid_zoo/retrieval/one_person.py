@@ -24,7 +24,8 @@ def groups_if_one_person(codes: Codes, cameras: Numbers) -> Numbers | None:
     # Uniforms or a camera's bias make strangers alike too, but less so than a person's own crops.
     within = max(_WITHIN, 1 - _SPREAD * (1 - float(nearest)))
     across = within * _ACROSS / _WITHIN
-    for rows in (sample, np.arange(len(codes))):  # the sample rules out a crowd cheaply
+    # The sample rules out a crowd cheaply, and may hold every crop already.
+    for rows in [sample, np.arange(len(codes))] if len(sample) < len(codes) else [sample]:
         shares = camera_shares(cameras[rows], np.arange(len(rows)))
         groups = average_linkage(normalize(signs(codes[rows])), shares, Thresholds(within, across, across))
         if np.bincount(groups).max() < _NEARLY_ALL * len(rows):
