@@ -19,7 +19,7 @@ class RunMean:
 
     def add(self) -> None:
         for mean, weight in zip(self.state, self._weights, strict=True):
-            mean.assign(mean.numpy() + weight.numpy() / len(self.steps))
+            mean.assign(mean + weight / len(self.steps))
 
     def apply(self) -> None:
         for mean, weight in zip(self.state, self._weights, strict=True):

@@ -2,8 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -58,10 +59,10 @@ class TrainingData:
         lineage = int(ancestors[0].fingerprint[:8], 16) if ancestors else 0
         self.sampler = Sampler(recipe, self.kept, replicas, lineage)
         self._records = [record for records in self.kept for record in records]
-        self._teacher: tuple[Embeddings, Embeddings] | None = None
+        self._teacher: Embeddings | None = None
         self._validation = []
         rng = np.random.default_rng(recipe.split_seed)
-        kept_rows = np.split(np.arange(len(self._records)), np.cumsum(list(map(len, self.kept)))[:-1])
+        kept_rows = _cut(np.arange(len(self._records)), self.kept)
         scored = [*(held for _, held in splits), *(_unknown(dataset, ancestors) for dataset in unseen)]
         others = [*kept_rows, *(np.arange(0) for _ in unseen)]
         for dataset, records, rows in zip([*datasets, *unseen], scored, others, strict=True):
@@ -78,18 +79,16 @@ class TrainingData:
         for row, record in enumerate(track(self._records, "decoding", unit="image")):
             self.pixels[row] = read_image(record.source, size, record.name)
 
-    def learn_from(self, embeddings: Embeddings) -> None:
-        """Take a teacher's embedding of each training image, in the order of `kept`."""
-        centred = normalize(embeddings - embeddings.mean(axis=0))
-        self._teacher = centred, normalize(group_sums(centred, self.sampler.people))
+    def learn_from(self, embeddings: Embeddings) -> Embeddings:
+        """Take a teacher's embedding of each training image, in `kept`'s order, and give each person's."""
+        self._teacher = normalize(embeddings - embeddings.mean(axis=0))
+        return normalize(group_sums(self._teacher, self.sampler.people))
 
     def batches(self, steps: range) -> Iterator[Batch]:
-        """The sampler's batches with their `images`, and any `teacher`'s cosines of those to every person."""
+        """The sampler's batches with their `images`, and any `teacher`'s embeddings of those."""
         for batch in map(self.sampler.batch, steps):
-            if self._teacher:
-                embeddings, centres = self._teacher
-                # Unlike a matrix product, this wakes no threads that would spin beside the training's own.
-                batch["teacher"] = np.einsum("nd,pd->np", embeddings[batch["index"]], centres)
+            if self._teacher is not None:
+                batch["teacher"] = self._teacher[batch["index"]]
             yield {**batch, "images": self.pixels[batch["index"]]}
 
     def sample(self, each: int, limit: int | None = None) -> tuple[Pixels, NDArray[np.int32]]:
@@ -104,8 +103,11 @@ class TrainingData:
         distractors, the scores across cameras are given too.
         """
         results: Validation = {}
-        for held in self._validation:
-            outputs = outputs_of(network, self.pixels[np.concatenate([held.rows, held.distractors])])
+        if not self._validation:
+            return results
+        rows = [np.concatenate([held.rows, held.distractors]) for held in self._validation]
+        joined = outputs_of(network, self.pixels[np.concatenate(rows)])  # so that it is compiled once
+        for held, outputs in zip(self._validation, _cut(joined, rows), strict=True):
             people, cameras = people_of(held.records), cameras_of(held.records)
             short = binarize(outputs, min(_SHORT_CODE, outputs.shape[1]))
             found = {
@@ -120,6 +122,11 @@ class TrainingData:
                 for metric in ("rank1", "map")
             }
         return results
+
+
+def _cut(array: NDArray[Any], groups: Sequence[Sized]) -> list[NDArray[Any]]:
+    """Pieces as long as the groups."""
+    return np.split(array, np.cumsum(list(map(len, groups)))[:-1])
 
 
 def _score_among_distractors(

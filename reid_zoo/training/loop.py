@@ -103,7 +103,7 @@ def train(
     data.decode(network.inputs[0].shape[1:3])
     if teacher:
         embed = partial(teacher.embed, [x for kept in data.kept for x in sources_of(kept)])
-        data.learn_from(run.teacher_embeddings(embed) if run else embed())
+        objective.learn_from(data.learn_from(run.teacher_embeddings(embed) if run else embed()))
     if not (run and run.resumes):
         objective.imprint(*data.sample(2))
 

@@ -19,7 +19,7 @@ from reid_zoo.training.inference import outputs_of
 from reid_zoo.training.recipes import Recipe
 from reid_zoo.training.terms import LOSSES, Task, Term
 
-_LABELS = ("people", "cameras", "appearances", "looks", "teacher")
+_LABELS = ("people", "cameras", "appearances", "looks")
 
 
 class Objective:
@@ -45,6 +45,10 @@ class Objective:
         own = (v for term in self.terms.values() for v in term.variables if v.trainable)
         self.trainable_variables = [*network.trainable_variables, *own]
 
+    def learn_from(self, centres: NDArray[Any]) -> None:
+        """Take a teacher's mean embedding of each person, to which the steps compare its embeddings."""
+        self._teacher_centres = ops.convert_to_tensor(centres.T, "float32")
+
     def augment(self, batch: Batch, view: View) -> Batch:
         """The batch with augmented `images`, and the label of each one's look."""
         recipe, pixels, noise = self._recipe, batch["images"], batch["noise"]
@@ -59,7 +63,9 @@ class Objective:
 
         `gather` joins the replicas' shares of a tensor.
         """
-        seen = {name: batch[name] for name in _LABELS if name in batch}
+        seen = {name: batch[name] for name in _LABELS}
+        if "teacher" in batch:
+            seen["teacher"] = ops.matmul(batch["teacher"], self._teacher_centres)
         self._drop_patches(view.patch_dropout)
         seen |= self._probe(batch["images"], training=True)
         self._drop_patches(0.0)

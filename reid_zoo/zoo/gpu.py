@@ -1,7 +1,8 @@
-"""Whether TensorFlow can use a GPU here, found without importing it where the answer is no."""
+"""Whether Keras can use a GPU here, found without importing its backend where the answer is no."""
 
 import ctypes
 import logging
+import os
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,12 +16,16 @@ _DRIVERS = (Path("/dev/nvidiactl"), Path("/usr/lib/wsl/lib/libcuda.so"))  # NVID
 
 @cache
 def has_usable_gpu() -> bool:
-    """Whether there is an NVIDIA GPU and TensorFlow sees it. One that cannot be used is reported, once."""
+    """Whether there is an NVIDIA GPU and the backend sees it. One that cannot be used is reported, once."""
     if not any(path.exists() for path in _DRIVERS):
         return False
     if not _has_cuda_libraries():
         _say_once("libraries", "CUDA's libraries are missing; install them: pip install 'reid-zoo[gpu]'")
         return False
+    if os.environ.get("KERAS_BACKEND") == "jax":
+        import jax
+
+        return bool(jax.default_backend() == "gpu")
     import tensorflow as tf
 
     if not tf.config.list_physical_devices("GPU"):
