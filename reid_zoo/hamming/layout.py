@@ -37,6 +37,7 @@ class Share(NamedTuple):
     """One thread's part in scanning a run."""
 
     number: int  # 0 for the thread that called, and the others for its helpers
+    among: int  # so many threads
     progress: Words  # of the run
     starts: Words  # [1], the scans that callers have started in this process
 

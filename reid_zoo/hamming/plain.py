@@ -93,12 +93,12 @@ def scan_block(run: Run, number: int, search: Search, q: int, buffer: Words, exc
 def scan(run: Run, share: Share, search: Search, buffers: Words) -> bool:
     """Offer each query's buffer the codes of the blocks that this thread gets."""
     excess = on_stack(1, BLOCK)[0]
-    number = first_block(run.blocks, search.queries, share)
-    while number < len(run.blocks):
+    number, stretch = first_block(run, search.queries, share)
+    while number >= 0:
         for q in range(len(search.queries)):
             scan_block(run, number, search, q, buffers[q], excess)
-        number = next_block(run.blocks, search.queries, share, number)
-    return finish(run.blocks, share)
+        number, stretch = next_block(run, search.queries, share, number, stretch)
+    return finish(run, share)
 
 
 @inline
@@ -117,15 +117,15 @@ def rescore(run: Run, search: Search, keys: Words) -> None:
 def measure_blocks(run: Run, share: Share, queries: Words, out: NDArray[np.int32]) -> bool:
     """Write the distances to the codes of the blocks that this thread gets into their columns of `out`."""
     distances = on_stack(1, BLOCK)[0]
-    number = first_block(run.blocks, queries, share)
-    while number < len(run.blocks):
+    number, stretch = first_block(run, queries, share)
+    while number >= 0:
         start = run.first + number * BLOCK
         for q in range(len(queries)):
             _block_distances(run.blocks[number], queries[q], 0, distances)
             for place in range(min(BLOCK, run.stop - start)):
                 out[q, start + place] = distances[place]
-        number = next_block(run.blocks, queries, share, number)
-    return finish(run.blocks, share)
+        number, stretch = next_block(run, queries, share, number, stretch)
+    return finish(run, share)
 
 
 @inline

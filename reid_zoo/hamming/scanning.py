@@ -78,13 +78,10 @@ def pick_planes(queries: Words) -> tuple[Words, Words]:
 
 def share_runs(job: Callable[[Run, Share], int], runs: Sequence[Run], shares: int) -> None:
     """Have `shares` threads work through the runs. It waits for the others only if they have work in hand."""
-    work = [
-        (Run(blocks[: -((first - stop) // BLOCK)], first, stop), np.zeros(2, np.int64))
-        for blocks, first, stop in runs
-    ]
+    work = [(run, np.zeros(2, np.int64)) for run in runs]
 
     def do_share(share: int) -> bool:
-        return all([job(run, Share(share, progress, _starts)) for run, progress in work])  # noqa: C419 (none is skipped)
+        return all([job(run, Share(share, shares, progress, _starts)) for run, progress in work])  # noqa: C419 (none is skipped)
 
     helpers = [Task(do_share, share) for share in range(1, shares)]
     if not do_share(0):
@@ -124,7 +121,7 @@ def search_stream(
             raise ValueError(f"expected {size:,} codes as long as the queries")
         blocks = empty_blocks(*codes.shape)
         run_kernel("plain.fill_blocks", blocks, 0, codes)
-        scanner.scan(Run(blocks, first, first + len(codes)), Share(share, np.zeros(2, np.int64), _starts))
+        scanner.scan(Run(blocks, first, first + len(codes)), Share(share, 1, np.zeros(2, np.int64), _starts))
 
     for number, slab in enumerate(slabs):
         if (share := number % shares) in busy:

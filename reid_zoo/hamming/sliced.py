@@ -189,8 +189,8 @@ def scan_sliced(
         digits += 1
     scores, room = on_stack(_TILE_QUERIES, _SCORE_WORDS), on_stack(3, BLOCK)
     marks, places, present, zeros = room[0], room[1], room[2], planes[bits * LANES :]
-    number = first_block(run.blocks, queries, share)
-    while number < len(run.blocks):
+    number, stretch = first_block(run, queries, share)
+    while number >= 0:
         start, block = run.first + number * BLOCK, run.blocks[number]
         _slice_block(block, queries.shape[1], planes)
         here = present[: _mark_groups(search.groups[start : min(start + BLOCK, run.stop)], members, present)]
@@ -222,5 +222,5 @@ def scan_sliced(
         for group in here:
             store(members, 2 * group, splat(0))
             members[group, LANES] = 0
-        number = next_block(run.blocks, queries, share, number)
-    return finish(run.blocks, share)
+        number, stretch = next_block(run, queries, share, number, stretch)
+    return finish(run, share)
