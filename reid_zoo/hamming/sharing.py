@@ -5,7 +5,7 @@ from reid_zoo.hamming.simd import atomic_add, inline
 
 Stretch = tuple[int, int]  # where a thread's blocks start and stop
 
-_FEWEST_WORDS = 1 << 15  # in a stretch: a few microseconds of work
+_FEWEST_WORDS, _MOST_WORDS = 1 << 15, 1 << 20  # in a stretch: from a few microseconds of work to a hundred
 _LOOKS = 20_000  # at a word that another thread will change: about a tenth of a millisecond
 
 
@@ -26,9 +26,10 @@ def next_block(run: Run, queries: Words, share: Share, number: int, stretch: Str
     """
     if number + 1 < stretch[1]:
         return number + 1, stretch
-    blocks, fewest = _block_count(run), _FEWEST_WORDS // (queries.size * BLOCK) + 1
+    blocks, words = _block_count(run), queries.size * BLOCK
     atomic_add(share.progress, DONE, stretch[1] - stretch[0])
-    count = max(fewest, (blocks - atomic_add(share.progress, CLAIMED, 0)) // (2 * share.among))
+    part = (blocks - atomic_add(share.progress, CLAIMED, 0)) // (2 * share.among)
+    count = min(max(part, _FEWEST_WORDS // words), _MOST_WORDS // words) + 1
     first = atomic_add(share.progress, CLAIMED, count)
     return first if first < blocks else -1, (first, min(first + count, blocks))
 
