@@ -1,5 +1,6 @@
 """All the Hamming distances of some queries, and the full rankings that they give."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +35,9 @@ class Weights(NamedTuple):
         return np.take_along_axis(self.factors, np.atleast_2d(self.groups[ids]), axis=1)
 
 
+@lru_cache(maxsize=1)  # making them takes a tenth of a small search
 def no_weights(queries: int) -> Weights:
-    """Weights that leave the order of so many queries' results as it is."""
+    """Weights that leave the order of so many queries' results as it is. They are shared: change nothing."""
     return Weights(np.empty(0, np.int32), np.ones((queries, 1), np.int64))
 
 
@@ -48,7 +50,9 @@ def check_count(value: int, name: str) -> int:
 
 def as_codes(codes: ArrayLike, bits: int | None = None) -> Codes:
     """Check packed codes [N, bits / 8]; a single code becomes a batch of one."""
-    array = np.atleast_2d(np.asarray(codes))
+    array = np.asarray(codes)
+    if array.ndim < 2:
+        array = array.reshape(1, -1)
     if array.dtype != np.uint8 or array.ndim != 2 or bits not in (None, array.shape[1] * 8):
         wanted = f"uint8 [N, {bits // 8 if bits else 'bits / 8'}]"
         raise ReidError(f"expected packed codes, {wanted} as `encode` gives, not {array.dtype} {array.shape}")

@@ -18,7 +18,17 @@ from reid_zoo.hamming.distances import (
     no_weights,
     rank_by_distance,
 )
-from reid_zoo.hamming.layout import BLOCK, ID_BITS, ID_MASK, NO_DISTANCE, Run, Share, Words, empty_blocks
+from reid_zoo.hamming.layout import (
+    ALL_ALLOWED,
+    BLOCK,
+    ID_BITS,
+    ID_MASK,
+    NO_DISTANCE,
+    Run,
+    Share,
+    Words,
+    empty_blocks,
+)
 from reid_zoo.hamming.native import run_kernel
 from reid_zoo.hamming.scanning import Scanner, describe_search, share_runs, unpack
 from reid_zoo.threads import core_count
@@ -192,7 +202,7 @@ class HammingIndex:
             ReidError: If the queries have another type or length.
         """
         runs, queries = self._runs, as_words(as_codes(codes, self.bits))
-        return self._ranked(runs, queries, _size(runs), np.empty(0, bool), no_weights(len(queries)))
+        return self._ranked(runs, queries, _size(runs), ALL_ALLOWED, no_weights(len(queries)))
 
     def _candidates(
         self, runs: tuple[Run, ...], queries: Words, k: int, mask: NDArray[np.bool_], weights: Weights
@@ -230,7 +240,7 @@ def _size(runs: tuple[Run, ...]) -> int:
 
 def _as_mask(allowed: ArrayLike | None, size: int) -> NDArray[np.bool_]:
     if allowed is None:
-        return np.empty(0, bool)
+        return ALL_ALLOWED
     mask = np.ascontiguousarray(allowed)
     if mask.dtype != bool or mask.shape != (size,):
         raise ReidError(f"allowed must be {size:,} booleans, one per code, not {mask.dtype} {mask.shape}")

@@ -16,6 +16,7 @@ ROWS = 64  # vectors per word of a block; as many as a word has bits, so that ea
 BLOCK = ROWS * LANES
 STEP = 32  # planes that the sliced scan adds at a time
 
+ALL_ALLOWED = np.empty(0, bool)
 NO_DISTANCE = 2**31 - 1  # what FAISS gives beside the id -1
 ID_BITS = 32
 ID_MASK = (1 << ID_BITS) - 1

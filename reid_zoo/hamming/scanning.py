@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from reid_zoo.codes import Codes
 from reid_zoo.hamming.distances import MAX_WEIGHT, Neighbours, Weights, as_words
 from reid_zoo.hamming.layout import (
+    ALL_ALLOWED,
     BLOCK,
     BOUND,
     HELD,
@@ -111,7 +112,7 @@ def search_stream(
         Distances and ids, as `HammingIndex.search` gives them.
     """
     words, shares, first = as_words(queries), max(1, core_count() - 1), 0
-    mask = np.empty(0, bool) if allowed is None else allowed
+    mask = ALL_ALLOWED if allowed is None else allowed
     scanner = Scanner(describe_search(words, mask, weights), k, size, shares)
     busy: dict[int, Task[None]] = {}
 
@@ -134,9 +135,10 @@ def search_stream(
 
 
 def unpack(keys: Words, k: int, weights: Weights) -> Neighbours:
-    """The distances and ids of each query's best k keys."""
-    keys = np.sort(keys, axis=1)[:, :k]
-    distances, ids = keys >> ID_BITS, keys & ID_MASK
+    """The distances and ids of each query's best k keys. It sorts the keys in place."""
+    keys.sort()
+    best = keys[:, :k]
+    distances, ids = best >> ID_BITS, best & ID_MASK
     ids[distances == NO_DISTANCE] = -1
     if len(weights.groups):
         distances //= np.where(ids < 0, 1, weights.at(ids))

@@ -106,6 +106,18 @@ def test_the_opposite_code_and_sparse_codes_are_found(queries):
         assert (ids == ([1400, 0] if query == 0 else [0, 1])).all()
 
 
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("queries", [1, 3, 12])
+def test_threads_cover_every_stretch_once_and_keep_ties_in_order(threads, queries):
+    codes = random_codes(300_001, 16)
+    index = filled(codes[:200_000], threads=threads)
+    index.add(codes[200_000:])  # the second run has unused blocks
+    truth = bit_distances(codes[-queries:], codes)
+    order = np.argsort(truth, axis=1, kind="stable")
+    assert (index.search(codes[-queries:], 2000)[1] == order[:, :2000]).all()
+    assert (index.rank(codes[-queries:])[1] == order).all()
+
+
 def test_an_empty_index_answers_as_faiss_does():
     query = random_codes(1, 64)
     assert np.array_equal(HammingIndex(64).search(query, 3), faiss.IndexBinaryFlat(64).search(query, 3))
