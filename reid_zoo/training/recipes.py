@@ -136,7 +136,16 @@ class Recipe:
 
 
 _PDH = Recipe(
-    "pdh_overlap4", {"hash_identity": 1.0, "batch_hard": 1.0, "hard_triplet_hash": 0.1}, held_out=0.05
+    "pdh_overlap4",
+    {"hash_identity": 1.0, "triplet_hash": 3.0, "camera_prototype": 1.0, "same_camera": 2.0},
+    epochs=60,
+    people_per_batch=24,
+    learning_rate=2e-3,
+    zoom=0.1,
+    colour=0.7,
+    looks=3,
+    averaged=0.25,
+    held_out=0.05,
 )
 _FUSION = Recipe(
     "fusion",

@@ -62,6 +62,7 @@ def partition_problem(recipe: Recipe, training: Dataset, records: Records, steps
         people_per_batch=TRIAL_PEOPLE,
         images_per_person=TRIAL_IMAGES,
         frozen_stages=max(recipe.frozen_stages, 2),
+        averaged=0.0,
         blend=0.0,
         held_out=0.0,
         validations=0,
