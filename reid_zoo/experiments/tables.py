@@ -97,7 +97,7 @@ def _pdh_tables() -> Iterator[tuple[str, Table]]:
                 "8.91 / 4.89",
                 "49.55 / 28.25",
             ],
-            ["shipped recipe", _code("overlap4_128"), _code("overlap4"), "", ""],
+            ["the whole recipe", _code("overlap4_128"), _code("overlap4"), "", ""],
         ],
     )
     hashed: list[list[Cell]] = [[name, *(("float", f"{name} {n}") for n in LENGTHS)] for name in HASHERS]
