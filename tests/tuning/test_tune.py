@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -158,3 +160,9 @@ def test_the_partition_search_writes_a_recipe_that_train_accepts(site, tmp_path)
     assert replace(written, settings=SMALL_PDH.settings) == SMALL_PDH
     assert reid_zoo.create(written.architecture, **written.settings).output.shape[1] == 2048
     assert tune(SMALL_PDH, site, tmp_path / "out", trials=2).trials == result.trials
+
+
+def test_trials_get_the_kernels_that_train_gets(monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    program = "import os, reid_zoo.tuning.tune; assert os.environ['TF_ENABLE_ONEDNN_OPTS'] == '1'"
+    subprocess.run([sys.executable, "-c", program], check=True)
